@@ -1,0 +1,123 @@
+"""Neighbourhoods as a method sees them. The tie rule and the copies' vote live here."""
+
+import dataclasses
+import functools
+
+from .. import arrays as ax
+from ..arrays import Array
+from ..kernels import TIE
+from .dataset import Dataset
+
+
+def within(distances: Array, radius: Array) -> Array:
+    """Which distances are at most their row's radius, or tied with it."""
+    return distances <= (radius * (1 + TIE))[:, None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Neighborhoods:
+    """The k nearest distinct rows, with ties, of some of the queries.
+
+    It is a rectangle as wide as its widest neighbourhood. Rows with many ties come in rectangles of
+    their own, so they widen no others. Places outside a neighbourhood hold harmless values, and the
+    reductions skip them.
+    """
+
+    reference: Dataset
+    k: int
+    rows: Array
+    """Which queries these are."""
+    distances: Array
+    indices: Array
+    twins: Array | None
+    """For new rows, the reference row that each equals, or -1."""
+    inside: Array | None = None
+    """Which places belong to the neighbourhoods. None if all do."""
+
+    def cut(self, k: int) -> "Neighborhoods":
+        """The neighbourhoods for a k no larger than this one's."""
+        xp, distances, width, inside = (
+            ax.namespace(self.distances),
+            self.distances,
+            self.distances.shape[1],
+            None,
+        )
+        if k < width:
+            radius = distances[:, k - 1]
+            tied = ax.where_true(within(distances[:, k : k + 1], radius)[:, 0])
+            width = k
+            if tied.shape[0]:
+                ties = within(ax.take(distances, tied)[:, k:], ax.take(radius, tied))
+                width += int(xp.max(ax.count_rows(ties)))
+                inside = within(distances[:, :width], radius)
+                distances = xp.minimum(distances[:, :width], 2 * radius[:, None])
+        return Neighborhoods(
+            self.reference, k, self.rows, distances[:, :width], self.indices[:, :width], self.twins, inside
+        )
+
+    def part(self, rows: slice) -> "Neighborhoods":
+        """A compact copy of some rows, which keeps no larger array alive."""
+        xp = ax.namespace(self.rows)
+        fields = (self.rows, self.distances, self.indices, self.twins, self.inside)
+        copies = (None if field is None else xp.asarray(field[rows, ...], copy=True) for field in fields)
+        return Neighborhoods(self.reference, self.k, *copies)
+
+    @property
+    def k_distance(self) -> Array:
+        return self.distances[:, self.k - 1]
+
+    @property
+    def size(self) -> Array | float:
+        """How many distinct rows each neighbourhood holds."""
+        return float(self.k) if self.inside is None else self._sizes
+
+    @functools.cached_property
+    def _sizes(self) -> Array:
+        return ax.floats(ax.count_rows(self.inside))
+
+    @property
+    def copies(self) -> Array | None:
+        """How many reference rows equal each query, not counting itself. None if none does."""
+        counts = self.reference.counts
+        if self.twins is None:
+            return None if counts is None else ax.take(counts, self.rows) - 1
+        found = ax.integers(self.twins >= 0)
+        return found if counts is None else found * ax.take(counts, found * self.twins)
+
+    def own(self, values: Array) -> Array:
+        """Each query's own entry in a value for every query."""
+        return ax.take(values, self.rows)
+
+    def of(self, values: Array) -> Array:
+        """The neighbours' entries in a value for every reference row."""
+        return ax.take(values, self.indices)
+
+    def sum(self, values: Array) -> Array:
+        return ax.row_sums(values, None if self.inside is None else ax.floats(self.inside))
+
+    def mean(self, values: Array) -> Array:
+        return self.sum(values) / self.size
+
+    def vote(self, values: Array, own: Array) -> Array:
+        """A mean in which each neighbour weighs its count, and the query's copies join in with ``own``."""
+        copies = self.copies
+        if copies is None:
+            return self.mean(values)
+        copies = ax.floats(copies)
+        if self.reference.counts is None:
+            return (self.sum(values) + copies * own) / (self.size + copies)
+        weights = self.of(self.reference.weights)
+        if self.inside is not None:
+            weights *= ax.floats(self.inside)
+        return (ax.row_sums(values, weights) + copies * own) / (ax.row_sums(weights) + copies)
+
+    def nearest_rows(self) -> Array:
+        """The distances to the k nearest rows, where copies count as the rows they are."""
+        copies, counts, columns = self.copies, self.reference.counts, min(self.k, self.distances.shape[1])
+        if copies is None:
+            return self.distances[:, :columns]
+        if counts is None:
+            one = ax.full(1, 1, copies)
+            counts = ax.namespace(copies).broadcast_to(one, (self.reference.distinct,))
+        distances, indices = self.distances[:, :columns], self.indices[:, :columns]
+        return self.reference.engine.with_copies(distances, indices, counts, copies, self.k)
