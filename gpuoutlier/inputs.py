@@ -1,9 +1,13 @@
 """Checking what callers pass, before any long work."""
 
+import contextlib
+import functools
 import math
 import numbers
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+import reprlib
+import sys
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
@@ -11,6 +15,9 @@ import numpy as np
 from . import arrays as ax
 from .arrays import Array
 from .run import Run, slices
+
+if TYPE_CHECKING:
+    from .frames import Frame
 
 MOST_ROWS = 2**31 - 1
 # Sums of a million distances between such values stay finite.
@@ -25,45 +32,100 @@ class Table(NamedTuple):
     values: Array
     """A 2-D array of real numbers, still on the caller's device and in the caller's type."""
     like_input: Callable[[Array], Any]
-    """Turns a result from any device into the caller's kind of array."""
-    columns: Sequence[str] | None = None
+    """Turns a result from any device into the caller's kind of array, or for a frame into a series."""
+    columns: Sequence[Hashable] | None = None
+    copied: int = 0
+    """The bytes that ``values`` takes, if it had to be made from a frame or a sparse matrix."""
 
     def column(self, position: int) -> str:
-        return f"column {position}" if self.columns is None else f"column {self.columns[position]!r}"
+        return _column(self.columns, position)
+
+    def picked(self, positions: Array, scores: Array) -> tuple[Any, Any]:
+        """``like_input`` for some of the rows. A frame's scores get the labels of those rows."""
+        if hasattr(self.like_input, "at"):
+            return self.like_input.at(positions, scores)  # type: ignore[no-any-return]
+        return self.like_input(positions), self.like_input(scores)
 
 
-def read(x: Any, name: str) -> Table:
-    """Check the kind and shape of some rows. A 1-D array is one column."""
-    if compat.is_torch_array(x):
+def read(x: Any, name: str, columns: Sequence[Hashable] | None = None, memory: int | None = None) -> Table:
+    """Check the kind and shape of some rows. A 1-D array is one column.
+
+    A frame must have the reference's ``columns``, if given, and they are put in that order. A frame or
+    a sparse matrix is copied into an array, which must fit in ``memory``.
+    """
+    if isinstance(x, np.ndarray | list | tuple):
+        x = _as_numpy(x, name)
+    elif compat.is_torch_array(x):
+        if not str(x.layout).endswith("strided"):
+            raise TypeError(f"{name} is a sparse tensor; call its to_dense() first")
         x = x.detach()
-    elif isinstance(x, np.ndarray) or not compat.is_array_api_obj(x):
+    elif (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(x):
+        _check_type(np, x.dtype, name)
+        size = _check_shape(x.shape, name) * x.dtype.itemsize
+        Run(memory=memory).require(size, f"the sparse {name} as a dense array")
+        return read(x.toarray(order="C"), name)._replace(copied=size)
+    elif not compat.is_array_api_obj(x):
+        from . import frames
+
+        if frame := frames.read(x, name, columns):
+            return _from_frame(frame, name, memory)
         x = _as_numpy(x, name)
     xp = ax.namespace(x)
-    if xp.isdtype(x.dtype, "complex floating"):
+    _check_type(xp, x.dtype, name)
+    _check_shape(tuple(x.shape), name)
+    # An empty array stands for the caller's kind, so that a graph or a model keeps no input alive.
+    deliver = ax.to_numpy if xp is np else functools.partial(_deliver, like=xp.empty(0, device=x.device))
+    return Table(name, x[:, None] if x.ndim == 1 else x, deliver)
+
+
+def _check_type(xp: ax.Namespace, dtype: Any, name: str) -> None:
+    if dtype == xp.float64 or xp.isdtype(dtype, ("bool", "integral", "real floating")):
+        return
+    if xp.isdtype(dtype, "complex floating"):
         raise TypeError(
             f"{name} holds complex numbers; pass the real and imaginary parts as separate columns"
         )
-    if not xp.isdtype(x.dtype, ("bool", "integral", "real floating")):
-        raise TypeError(f"{name} holds values of type {x.dtype}; convert them to numbers first")
-    if x.ndim not in (1, 2):
-        raise ValueError(
-            f"{name} has shape {tuple(x.shape)}; pass (rows, columns), or a 1-D array for one column"
-        )
-    values = x[:, None] if x.ndim == 1 else x
-    if 0 in values.shape:
-        raise ValueError(
-            f"{name} has no {'columns' if values.shape[0] else 'rows'}: its shape is {tuple(x.shape)}"
-        )
-    if values.shape[0] > MOST_ROWS:
-        raise ValueError(f"{name} has {values.shape[0]:,} rows, and at most {MOST_ROWS:,} are supported")
-    return Table(name, values, lambda result: _deliver(result, x))
+    raise TypeError(f"{name} holds values of type {dtype}; convert them to numbers first")
+
+
+def _check_shape(shape: tuple[int, ...], name: str) -> int:
+    """How many values there are, if this is the shape of some rows."""
+    if len(shape) not in (1, 2):
+        raise ValueError(f"{name} has shape {shape}; pass (rows, columns), or a 1-D array for one column")
+    if 0 in shape:
+        raise ValueError(f"{name} has no {'columns' if shape[0] else 'rows'}: its shape is {shape}")
+    if shape[0] > MOST_ROWS:
+        raise ValueError(f"{name} has {shape[0]:,} rows, and at most {MOST_ROWS:,} are supported")
+    return math.prod(shape)
+
+
+def _from_frame(frame: "Frame", name: str, memory: int | None) -> Table:
+    shape = frame.labels.rows, len(frame.columns)
+    count, columns = _check_shape(shape, name), []
+    for position, column in enumerate(frame.columns):
+        label = _column(frame.names, position)
+        if column.dtype == object:
+            column = _from_objects(column[:, None], name, label)[:, 0]
+        _check_type(np, column.dtype, f"{label} of {name}")
+        columns.append(column)
+    narrow = all(_fits_float32(np, dtype) for dtype in {column.dtype for column in columns})
+    Run(memory=memory).require(count * (4 if narrow else 8), f"the columns of {name} as one array")
+    values = np.empty(shape, np.float32 if narrow else np.float64)
+    with np.errstate(over="ignore"):
+        for part in slices(shape[0], 2048):  # few enough rows to stay in the cache
+            for position, column in enumerate(columns):
+                values[part, position] = column[part]
+    return Table(name, values, frame.labels, frame.names, values.nbytes)
 
 
 def _as_numpy(x: Any, name: str) -> Array:
-    if isinstance(x, np.ma.MaskedArray) and x.dtype.names is None and np.ma.is_masked(x):
-        raise ValueError(
-            f"{name} has a masked value at {_place(np.ma.getmaskarray(x))}; drop or fill it first"
-        )
+    if type(x) is not np.ndarray and (masked := sys.modules.get("numpy.ma")):
+        # NumPy drops the masks of the rows in a list.
+        if isinstance(x, list | tuple) and x and isinstance(x[0], masked.MaskedArray):
+            x = masked.array(x)
+        if isinstance(x, masked.MaskedArray) and x.dtype.names is None and masked.is_masked(x):
+            place = _place(masked.getmaskarray(x))
+            raise ValueError(f"{name} has a masked value at {place}; drop or fill it first")
     try:
         array = np.asarray(x)
     except ValueError as error:
@@ -71,30 +133,43 @@ def _as_numpy(x: Any, name: str) -> Array:
     if array.dtype.kind not in "OUST":
         return array
     if array.ndim == 0:
-        raise TypeError(f"{name} must be an array or a list of rows, not {type(x).__name__}")
-    objects = np.asarray(x, dtype=object)
-    wrong = ~np.vectorize(_is_real, otypes=[bool])(objects)
-    if wrong.any():
-        value = objects[wrong][0]
-        kind = "text" if isinstance(value, str | bytes) else "a value that is not a real number"
-        raise TypeError(f"{name} holds {kind} at {_place(wrong)}: {value!r}; convert or drop it first")
-    return objects.astype(np.float64)
+        raise TypeError(f"{name} must be an array, a data frame or a list of rows, not {type(x).__name__}")
+    _check_shape(array.shape, name)
+    return _from_objects(np.asarray(x, dtype=object), name)
 
 
-def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Number | np.bool_) and not isinstance(
-        value, complex | np.complexfloating
-    )
+def _from_objects(objects: Array, name: str, column: str | None = None) -> Array:
+    kinds = set(map(type, objects.flat))
+    if not (others := {kind for kind in kinds if not _is_real(kind)}):
+        with contextlib.suppress(OverflowError):
+            return objects.astype(np.float64)
+    wrong = np.vectorize(
+        lambda value: type(value) in others if others else abs(value) > LARGEST_VALUE, otypes=[bool]
+    )(objects)
+    value, place = objects[wrong][0], _place(wrong, column)
+    if not others:
+        raise ValueError(f"{name} has a value too large for float64 at {place}; drop or fill it first")
+    if value is None:
+        raise ValueError(f"{name} has a missing value (None) at {place}; drop or fill it first")
+    what = "text" if isinstance(value, str | bytes) else "a value that is not a real number"
+    raise TypeError(f"{name} holds {what} at {place}: {reprlib.repr(value)}; convert or drop it first")
 
 
-def _place(mask: Array) -> str:
-    row, column = np.argwhere(np.reshape(mask, (len(np.atleast_1d(mask)), -1)))[0]
-    return f"row {row}, column {column}"
+def _is_real(kind: type) -> bool:
+    others = complex | np.complexfloating | np.timedelta64
+    return issubclass(kind, numbers.Number | np.bool_) and not issubclass(kind, others)
+
+
+def _column(names: Sequence[Hashable] | None, position: int) -> str:
+    return f"column {position if names is None else names[position]!r}"
+
+
+def _place(mask: Array, column: str | None = None) -> str:
+    row, position = np.argwhere(np.reshape(mask, (len(np.atleast_1d(mask)), -1)))[0]
+    return f"row {row}, {column or _column(None, int(position))}"
 
 
 def _deliver(result: Array, like: Array) -> Array:
-    if isinstance(like, np.ndarray):
-        return ax.to_numpy(result)
     xp = ax.namespace(like)
     if type(result) is not type(like):
         result = (
@@ -105,13 +180,16 @@ def _deliver(result: Array, like: Array) -> Array:
     return compat.to_device(result, like.device) if ax.has_float64(like) else result
 
 
+def _fits_float32(xp: ax.Namespace, dtype: Any) -> bool:
+    if xp.isdtype(dtype, "real floating"):
+        return bool(xp.finfo(dtype).bits <= 32)
+    return bool(dtype == xp.bool or xp.iinfo(dtype).bits <= 16)
+
+
 def as_floats(x: Array, run: Run) -> Array:
     """Contiguous float32 where that holds every value exactly, or else float64."""
     xp = ax.namespace(x)
-    if xp.isdtype(x.dtype, "real floating"):
-        narrow = xp.finfo(x.dtype).bits <= 32
-    else:
-        narrow = x.dtype == xp.bool or xp.iinfo(x.dtype).bits <= 16
+    narrow = x.dtype != xp.float64 and _fits_float32(xp, x.dtype)
     dtype = xp.float32 if narrow else xp.float64
     if x.dtype == dtype and (xp is not np or (x.flags.c_contiguous and x.flags.aligned)):
         return x

@@ -118,16 +118,17 @@ class Space:
         return Dataset(x, magnitude, self.metric, engine, run)
 
 
-def read_tables(x: Any, reference: Any) -> tuple[Table, Table | None]:
-    rows = inputs.read(x, "x")
+def read_tables(x: Any, reference: Any, memory: int | None = None) -> tuple[Table, Table | None]:
+    """The caller's rows and the reference's, with the same columns. Any copy must fit in ``memory``."""
+    memory = memory if memory is None else Settings(memory=memory).memory
     if reference is None:
-        return rows, None
-    known = inputs.read(reference, "reference")
+        return inputs.read(x, "x", memory=memory), None
+    known = inputs.read(reference, "reference", memory=memory)
+    rows = inputs.read(x, "x", known.columns, memory)
     ours, theirs = rows.values.shape[1], known.values.shape[1]
     if ours != theirs:
-        raise ValueError(
-            f"x has {ours} columns but the reference has {theirs}; pass one row as shape (1, {theirs})"
-        )
+        cure = f"pass one row as shape (1, {theirs})" if ours == 1 else "give both the same columns"
+        raise ValueError(f"x has {ours} column{'s' * (ours > 1)} but the reference has {theirs}; {cure}")
     return rows, known
 
 
@@ -138,6 +139,8 @@ def build_graph(
     known, own = reference or x, reference is None
     size = known.values.shape[0]
     likely_k = choose_k(method, k, size, size, own=own)
+    if copied := x.copied + (0 if own else known.copied):
+        run.hold(copied, "the rows as a dense array")
     new = None if own else space.floats(x, run)
     queries = x.values.shape[0] + (0 if own or method.counts_copies else size)
     dataset = space.fit(known, queries, likely_k, run)
