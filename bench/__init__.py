@@ -1,0 +1,1 @@
+"""Benchmarks. Each command is a module with ``main(argv)``; ``python -m bench --help`` lists them."""

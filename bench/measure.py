@@ -1,0 +1,64 @@
+"""Time and memory."""
+
+import os
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).parent.parent
+
+clock = time.perf_counter
+
+
+class Timing(NamedTuple):
+    seconds: float
+    result: Any = None
+    extrapolated: bool = False
+
+
+def once(function: Callable[[], Any]) -> Timing:
+    start = clock()
+    result = function()
+    return Timing(clock() - start, result)
+
+
+def best(function: Callable[[], Any], budget: float = 1.0, most: int = 7) -> Timing:
+    """The quickest of up to ``most`` calls. None starts after ``budget`` seconds, so warm up beforehand."""
+    quickest = once(function)
+    spent = quickest.seconds
+    for _ in range(most - 1):
+        if spent >= budget:
+            break
+        timing = once(function)
+        spent += timing.seconds
+        quickest = timing if timing.seconds < quickest.seconds else quickest
+    return quickest
+
+
+def peak_memory(function: Callable[[], Any]) -> int:
+    """The most bytes that a call holds at once in Python objects and arrays, its result included."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def in_new_process(code: str, environment: Mapping[str, str] | None = None) -> Timing:
+    """Wall time from the start of a new interpreter to its end, and what it printed."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=ROOT,
+        env={**os.environ, **(environment or {})},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(f"the new process failed:\n{done.stderr}")
+    return Timing(time.perf_counter() - start, done)
