@@ -54,7 +54,7 @@ def embed(texts: list[str], threads: int) -> np.ndarray:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)
