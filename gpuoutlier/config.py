@@ -1,0 +1,45 @@
+"""What is installed, and what each device would run."""
+
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+from . import __version__, devices
+from .run import free_host_memory, size_text, usable_cpus
+
+LIBRARIES = (
+    "numpy", "numba", "array-api-compat", "array-api-extra", "narwhals",
+    "cupy", "cupy-cuda12x", "cupy-cuda13x", "triton", "torch", "scikit-learn", "dask",
+)  # fmt: skip
+
+
+def show_config() -> None:
+    """Print the versions in use, the devices, and the engine that each device gets, with the reason."""
+    for title, rows in (("Versions", list(_versions())), ("Devices", [_cpu(), *_gpus()])):
+        print(title)
+        for name, text in rows:
+            print(f"  {name:<18}{text}")
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "gpuoutlier", __version__
+    yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for name in LIBRARIES:
+        if found := next(iter(metadata.distributions(name=name)), None):
+            yield name, found.version
+
+
+def _cpu() -> tuple[str, str]:
+    size = f"{usable_cpus()} threads, {size_text(free_host_memory())} free"
+    return "cpu", f"{size}; engine cpu (Numba kernels; small jobs take the array engine)"
+
+
+def _gpus() -> Iterator[tuple[str, str]]:
+    if problem := devices.cuda_problem():
+        yield "cuda", f"runs on the CPU: {problem}"
+        return
+    import cupy
+
+    for number in range(cupy.cuda.runtime.getDeviceCount()):
+        card = cupy.cuda.runtime.getDeviceProperties(number)
+        yield f"cuda:{number}", f"{card['name'].decode()}, {size_text(card['totalGlobalMem'])}; engine array"
