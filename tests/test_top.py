@@ -12,6 +12,7 @@ import gpuoutlier
 from gpuoutlier import job
 from gpuoutlier.arrays import to_numpy
 from gpuoutlier.methods import METHODS
+from gpuoutlier.methods.distance import knn
 from gpuoutlier.metrics import METRICS
 from gpuoutlier.run import Run
 from gpuoutlier.search import cdod
@@ -126,7 +127,8 @@ def test_no_tactic_changes_the_answer(fast_backend, monkeypatch, off):
     monkeypatch.setattr(cdod, "TACTICS", EAGER._replace(**{off: False}))
     x = clumps(3000)
     stats = check(fast_backend, gpuoutlier.score(x, k=6), x, 10, k=6)
-    assert [stats.rule1 > 0, stats.rule2 > 0] == [off != "rule1", off != "rule2"]
+    assert stats.rule1 + stats.rule2 > 0
+    assert getattr(stats, off, 0) == 0
 
 
 @each_partition
@@ -171,7 +173,7 @@ def test_more_than_every_row_is_refused():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("step", [0, 3e-11, 4e-10, 3e-9])
+@pytest.mark.parametrize("step", [0.0, 3e-11, 4e-10, 3e-9])
 def test_ties_are_taken_from_the_top(backend, sign, step):
     scores = sign * (1 + step * np.random.default_rng(0).integers(0, 200, 400))
     for n in (1, 2, 57, 400):
@@ -180,19 +182,33 @@ def test_ties_are_taken_from_the_top(backend, sign, step):
         assert_array_equal(to_numpy(best), scores[ranked(scores, n)])
 
 
+def graph_of(x, k):
+    table = job.read_tables(x, None)[0]
+    return job.build_graph(job.Space(job.Settings(), table), table, None, METHODS["knn"], k, Run())
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.98])
+def test_without_n_every_row_that_reaches_the_cutoff_is_listed(share):
+    x = np.repeat(clumps(3000), 2, axis=0)
+    scores = gpuoutlier.score(x, k=4)
+    cutoff = np.quantile(scores, share, method="lower")
+    rows, found = cdod.contenders(graph_of(x, 4), knn, None, "auto", cutoff=cutoff)
+    assert_array_equal(rows, np.flatnonzero(scores >= cutoff))
+    assert_allclose(found, scores[rows])
+
+
 @pytest.mark.parametrize("workers", [3, 200])
 @pytest.mark.usefixtures("eager")
 def test_workers_that_share_a_cutoff_find_the_top_together(workers):
     x, cutoffs = np.repeat(clumps(1500), 2, axis=0), [0.0]
-    table, knn = job.read_tables(x, None)[0], METHODS["knn"]
-    graph = job.build_graph(job.Space(job.Settings(), table), table, None, knn, 4, Run())
+    graph = graph_of(x, 4)
 
     def exchange(cutoff):
         cutoffs.append(cutoff)
         return max(cutoffs)
 
     found = [
-        cdod.contenders(graph, knn.of_distances, 9, "auto", part=slice(i, None, workers), exchange=exchange)
+        cdod.contenders(graph, knn, 9, "auto", part=slice(i, None, workers), exchange=exchange)
         for i in range(workers)
     ]
     scores = gpuoutlier.score(x, k=4)

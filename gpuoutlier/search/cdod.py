@@ -88,7 +88,7 @@ def merge(found: Sequence[tuple[Array, Array]], n: int) -> tuple[Array, Array]:
 def contenders(
     graph: Graph,
     score: Score,
-    n: int,
+    n: int | None,
     partition: str,
     *,
     part: slice = slice(None),
@@ -98,7 +98,8 @@ def contenders(
     """The ascending numbers of the rows that may be in the top n, and their scores.
 
     Workers can share the job. Each takes a ``part`` of the ordered clusters, starts from any known
-    ``cutoff``, and may ``exchange`` its own for the highest that any worker has reached.
+    ``cutoff``, and may ``exchange`` its own for the highest that any worker has reached. With n=None
+    the cutoff stays as given, and every row that reaches it is listed.
     """
     hunt, whole = Hunt(graph, score, n, cutoff, exchange), part == slice(None)
     size, wave = graph.rows.queries.size, TACTICS.first_wave * hunt.few
@@ -106,7 +107,9 @@ def contenders(
         hunt.settle_all()
         return hunt.finish()
     balls = Balls(graph.rows, hunt.counts, partition, graph.run)
-    for clusters in balls.waves(wave, TACTICS.wave_growth, part, ordered=TACTICS.ordered):
+    for clusters in balls.waves(
+        size if n is None else wave, TACTICS.wave_growth, part, ordered=TACTICS.ordered
+    ):
         rows = hunt.rule2(balls, clusters)
         if budgets := hunt.budgets_for(rows):
             rows = hunt.rule1(rows, budgets)
@@ -121,10 +124,15 @@ class Hunt:
     """The cutoff and the rows that have reached it. Rows are positions among the distinct queries."""
 
     def __init__(
-        self, graph: Graph, score: Score, n: int, cutoff: float, exchange: Callable[[float], float] | None
+        self,
+        graph: Graph,
+        score: Score,
+        n: int | None,
+        cutoff: float,
+        exchange: Callable[[float], float] | None,
     ) -> None:
         self.graph, self.score, self.n, self.cutoff, self.exchange = graph, score, n, cutoff, exchange
-        rows, self.reference, self.few = graph.rows, graph.rows.reference, max(n, TACTICS.few)
+        rows, self.reference, self.few = graph.rows, graph.rows.reference, max(n or 0, TACTICS.few)
         self.xp, self.searcher = ax.namespace(rows.queries.home), graph.searcher(ties=False)
         self.rows, self.scores = ax.full(0, 0, rows.queries.home), ax.full(0, 0.0, rows.queries.home)
         self.dropped = {"rule1": 0, "rule2": 0}
@@ -229,15 +237,12 @@ class Hunt:
             return
         xp = self.xp
         rows, scores = xp.concat([self.rows, rows]), xp.concat([self.scores, scores])
-        best = ranking.largest(scores, self.n)
-        if self.counts is None:
-            enough = ax.take(scores, best) if best.shape[0] == self.n else scores[:0]
-            nth = xp.min(enough) if enough.shape[0] else 0.0
-        else:
+        if self.n is not None:
+            best = ranking.largest(scores, self.n)
             best = ax.take(best, xp.argsort(-ax.take(scores, best), stable=False))
-            held = xp.cumulative_sum(ax.take(self.counts, ax.take(rows, best)))
-            nth = xp.max(xp.where(held >= self.n, ax.take(scores, best), 0.0))
-        self.cutoff = max(self.cutoff, float(nth))
+            counts = xp.ones_like(best) if self.counts is None else ax.take(self.counts, ax.take(rows, best))
+            nth = xp.max(xp.where(xp.cumulative_sum(counts) >= self.n, ax.take(scores, best), 0.0))
+            self.cutoff = max(self.cutoff, float(nth))
         if self.exchange:
             self.cutoff = max(self.cutoff, self.exchange(self.cutoff))
         kept = ax.where_true(scores >= self.bar)
