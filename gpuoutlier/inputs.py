@@ -73,9 +73,7 @@ def read(x: Any, name: str, columns: Sequence[Hashable] | None = None, memory: i
     xp = ax.namespace(x)
     _check_type(xp, x.dtype, name)
     _check_shape(tuple(x.shape), name)
-    # An empty array stands for the caller's kind, so that a graph or a model keeps no input alive.
-    deliver = ax.to_numpy if xp is np else functools.partial(_deliver, like=xp.empty(0, device=x.device))
-    return Table(name, x[:, None] if x.ndim == 1 else x, deliver)
+    return Table(name, x[:, None] if x.ndim == 1 else x, like_array(x))
 
 
 def _check_type(xp: ax.Namespace, dtype: Any, name: str) -> None:
@@ -169,6 +167,14 @@ def _place(mask: Array, column: str | None = None) -> str:
     return f"row {row}, {column or _column(None, int(position))}"
 
 
+def like_array(x: Any) -> Callable[[Array], Array]:
+    """Brings a result to the library and device of ``x`` if that is an array, and otherwise to NumPy."""
+    if isinstance(x, np.ndarray) or not compat.is_array_api_obj(x):
+        return ax.to_numpy
+    # An empty array stands for the caller's kind, so that a graph keeps no input alive.
+    return functools.partial(_deliver, like=ax.namespace(x).empty(0, device=x.device))
+
+
 def _deliver(result: Array, like: Array) -> Array:
     xp = ax.namespace(like)
     if type(result) is not type(like):
@@ -232,7 +238,7 @@ def finite_magnitude(x: Array, table: Table, run: Run) -> float:
 
 
 def one_of(value: Any, choices: Collection[Any], name: str) -> None:
-    if not (value is None or isinstance(value, str | bool)) or value not in choices:
+    if not (value is None or isinstance(value, str | bool | np.bool_)) or value not in choices:
         raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(map(repr, choices))}")
 
 
