@@ -71,7 +71,42 @@ def lowrank(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     return gaussian(rng, rows, rank) @ basis + 0.01 * gaussian(rng, rows, columns)
 
 
-KINDS = {kind.__name__: kind for kind in (uniform, gaussian, clustered, heavy, lowrank)}
+def ordered(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    x = gaussian(rng, rows, columns)
+    return x[np.argsort(x[:, 0])]
+
+
+def line(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    return gaussian(rng, rows, 1) * gaussian(rng, 1, columns)
+
+
+def sphere(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """One row is its centre, and so equally far from all the others."""
+    x = gaussian(rng, rows, columns)
+    return x / np.linalg.norm(x, axis=1, keepdims=True) * (np.arange(rows) > 0)[:, None]
+
+
+def lattice(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """With many columns, corners of a cube. By chebyshev those are all equally far apart."""
+    side = max(2, int(np.ceil(rows ** (1 / columns))))
+    places = side ** np.minimum(np.arange(columns), int(np.log(rows) / np.log(side)) + 1)
+    return (rng.permutation(rows)[:, None] // places % side).astype(np.float64)
+
+
+def exponential(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """The spacing grows from row to row, over 60 powers of ten."""
+    return np.logspace(-30, 30, rows)[:, None] * uniform(rng, 1, columns)
+
+
+def copies(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """One row over and over, and a thousand others."""
+    x = np.ones((rows, columns))
+    x[rng.permutation(rows)[:1000]] = gaussian(rng, min(rows, 1000), columns)
+    return x
+
+
+DEFEAT_PRUNING = (ordered, line, sphere, lattice, exponential, copies)
+KINDS = {kind.__name__: kind for kind in (uniform, gaussian, clustered, heavy, lowrank, *DEFEAT_PRUNING)}
 
 
 def generated(kind: str, rows: int, columns: int, seed: int = 0, dtype: DTypeLike = np.float64) -> np.ndarray:

@@ -22,8 +22,10 @@ from .measure import Timing
 
 Query = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
-# FAISS multiplies this many queries at a time, so no estimate that is reported rests on fewer.
-FULL_BATCH = 4096
+# Tiles that stay in the cache suit FAISS better than its default. It multiplies matrices for a sample of
+# the queries too, as it would for all of them.
+FULL_BATCH = faiss.cvar.distance_compute_blas_query_bs = 512
+faiss.cvar.distance_compute_blas_threshold = 1
 # Rounds of the trial: about how long a sample runs, and how far behind the best a peer may be and stay in.
 ROUNDS = ((0.03, 3.0), (0.15, 1.25))
 
@@ -42,7 +44,7 @@ def _pykdtree(leaf: int, x: np.ndarray, threads: int) -> Query:
 
 
 def _scipy(x: np.ndarray, threads: int) -> Query:
-    return functools.partial(scipy.spatial.KDTree(x, 32, balanced_tree=False).query, workers=threads)
+    return functools.partial(scipy.spatial.KDTree(x, 48, balanced_tree=False).query, workers=threads)
 
 
 def _faiss(x: np.ndarray, threads: int) -> Query:
@@ -107,11 +109,14 @@ class Entry:
         while self.sampled < len(self.x) and self.per_row * self.sampled < seconds / 2:
             self.sample(max(2 * self.sampled, int(seconds / max(self.per_row, 1e-8))))
 
+    def extrapolate(self, budget: float) -> Timing:
+        self.sample(max(FULL_BATCH, int(budget / 2 / self.per_row)))
+        return Timing(self.estimate, None, self.sampled < len(self.x))
+
     def finish(self, budget: float) -> dict[str, Timing]:
         """Each method's time and scores. Over the budget, an estimate of the search alone."""
         if self.estimate > budget:
-            self.sample(max(FULL_BATCH, int(budget / 2 / self.per_row)))
-            return dict.fromkeys(FORMULAS, Timing(self.estimate, None, self.sampled < len(self.x)))
+            return dict.fromkeys(FORMULAS, self.extrapolate(budget))
         search = measure.best(lambda: self.peer.fit(self.x, self.threads)(self.x, self.k + 1))
         others = [found[:, 1:] for found in search.result]
         ends = {name: measure.best(functools.partial(f, *others), 0.1) for name, f in FORMULAS.items()}

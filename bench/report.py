@@ -7,10 +7,10 @@ import os
 import platform
 import shlex
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from gpuoutlier.run import usable_cpus
 
+from . import CPU, FLAGS
 from .measure import Timing
 
 LIBRARIES = ("numpy", "numba", "scipy", "scikit-learn", "pyod", "faiss-cpu", "pykdtree")
@@ -35,12 +35,8 @@ def header(argv: Sequence[str]) -> None:
 
 
 def processor() -> str:
-    with contextlib.suppress(OSError, KeyError):
-        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-        fields = {name.strip(): value.strip() for name, _, value in lines}
-        flags = [flag for flag in ("avx2", "avx512f", "avx512_vnni") if flag in fields["flags"].split()]
-        return f"{fields['model name']} ({', '.join(flags) or platform.machine()})"
-    return platform.processor() or platform.machine()
+    flags = [flag for flag in ("avx2", "avx512f", "avx512_vnni") if flag in FLAGS]
+    return f"{CPU.get('model name') or platform.processor()} ({', '.join(flags) or platform.machine()})"
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
