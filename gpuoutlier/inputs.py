@@ -6,7 +6,7 @@ import math
 import numbers
 import reprlib
 import sys
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence, Sized
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import array_api_compat as compat
@@ -59,6 +59,8 @@ def read(x: Any, name: str, columns: Sequence[Hashable] | None = None, memory: i
         if not str(x.layout).endswith("strided"):
             raise TypeError(f"{name} is a sparse tensor; call its to_dense() first")
         x = x.detach()
+        if x.is_floating_point() and x.itemsize < 4:  # NumPy and CuPy have no bfloat16 or float8
+            return read(x.float(), name)._replace(copied=4 * x.numel())
     elif (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(x):
         _check_type(np, x.dtype, name)
         size = _check_shape(x.shape, name) * x.dtype.itemsize
@@ -117,17 +119,21 @@ def _from_frame(frame: "Frame", name: str, memory: int | None) -> Table:
 
 
 def _as_numpy(x: Any, name: str) -> Array:
-    if type(x) is not np.ndarray and (masked := sys.modules.get("numpy.ma")):
-        # NumPy drops the masks of the rows in a list.
-        if isinstance(x, list | tuple) and x and isinstance(x[0], masked.MaskedArray):
-            x = masked.array(x)
-        if isinstance(x, masked.MaskedArray) and x.dtype.names is None and masked.is_masked(x):
-            place = _place(masked.getmaskarray(x))
-            raise ValueError(f"{name} has a masked value at {place}; drop or fill it first")
     try:
         array = np.asarray(x)
     except ValueError as error:
-        raise ValueError(f"the rows of {name} differ in length; give each the same columns") from error
+        sizes = [len(row) if isinstance(row, Sized) else 1 for row in x]
+        if odd := next((row for row, size in enumerate(sizes) if size != sizes[0]), 0):
+            fault = f"has {sizes[odd]} values in row {odd} but {sizes[0]} in row 0"
+            raise ValueError(f"{name} {fault}; give each row the same columns") from error
+        raise ValueError(f"{name} cannot be read as (rows, columns) of numbers: {error}") from error
+    if array is not x and array.dtype.names is None and (masked := sys.modules.get("numpy.ma")):
+        # NumPy drops the masks of the rows in a list.
+        if isinstance(x, list | tuple) and masked.MaskedArray in set(map(type, x)):
+            x = masked.array(x)
+        if isinstance(x, masked.MaskedArray) and masked.is_masked(x):
+            place = _place(masked.getmaskarray(x))
+            raise ValueError(f"{name} has a masked value at {place}; drop or fill it first")
     if array.dtype.kind not in "OUST":
         return array
     if array.ndim == 0:
@@ -203,7 +209,8 @@ def as_floats(x: Array, run: Run) -> Array:
     copy = xp.empty(x.shape, dtype=dtype, device=x.device)
 
     def fill(part: slice) -> None:
-        copy[part, :] = xp.astype(x[part, :], dtype, copy=False)
+        with np.errstate(over="ignore"):
+            copy[part, :] = xp.astype(x[part, :], dtype, copy=False)
 
     run.map(fill, run.slices(x.shape[0], 16 * x.shape[1], ax.tile_bytes(x) // 2))
     return copy
@@ -230,10 +237,12 @@ def finite_magnitude(x: Array, table: Table, run: Run) -> float:
         if rows.shape[0]:
             break
     row, column = part.start + int(rows[0]), int(columns[0])
-    value = float(x[row, column])
-    what = "a missing value (NaN)" if math.isnan(value) else "an infinite value"
-    if math.isfinite(value):
-        what = f"a value too large for float64 distances ({value:.3g}, and the limit is {LARGEST_VALUE:.0e})"
+    # A longdouble may be finite until it is converted.
+    value = table.values[row, column] if isinstance(table.values, np.ndarray) else float(x[row, column])
+    what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
+    if np.isfinite(value):
+        shown = np.format_float_scientific(value, 2, trim="-")
+        what = f"a value too large for float64 distances ({shown}, and the limit is {LARGEST_VALUE:.0e})"
     raise ValueError(f"{table.name} has {what} at row {row}, {table.column(column)}; drop or fill it first")
 
 

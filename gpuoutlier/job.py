@@ -96,7 +96,10 @@ class Space:
 
     def floats(self, table: Table, run: Run) -> tuple[Array, float]:
         """A table's checked values on the device, and their largest magnitude."""
-        x = inputs.as_floats(self.place.move(table.values), run)
+        x = table.values
+        if self.place is not devices.HOST and isinstance(x, np.ndarray) and not _portable(x):
+            x = inputs.as_floats(x, Run(self.settings.threads))
+        x = inputs.as_floats(self.place.move(x), run)
         return x, inputs.finite_magnitude(x, table, run)
 
     def points(self, x: Array, magnitude: float, name: str, run: Run) -> tuple[Array, float]:
@@ -116,6 +119,11 @@ class Space:
         x, magnitude = self.points(x, magnitude, table.name, run)
         engine = devices.choose_engine(x, queries, k, self.settings.engine)
         return Dataset(x, magnitude, self.metric, engine, run)
+
+
+def _portable(x: Array) -> bool:
+    """Whether every array library can take this NumPy array as it is."""
+    return bool(x.dtype.isnative and x.dtype.char not in "eg" and min(x.strides) >= 0 and x.flags.aligned)
 
 
 def read_tables(x: Any, reference: Any, memory: int | None = None) -> tuple[Table, Table | None]:

@@ -1,7 +1,7 @@
 """Fit once and score new rows later, in scikit-learn's conventions.
 
 ``fitted`` holds the rows and their search. ``detector`` and ``transformer`` put scikit-learn's face on it,
-``cuts`` turns scores into verdicts, and ``saving`` is the file format.
+``cuts`` and ``conformal`` turn scores into verdicts, and ``saving`` is the file format.
 """
 
 try:

@@ -1,4 +1,4 @@
-"""From scores to verdicts: where to cut, and how unusual a new score is."""
+"""Where to cut the scores."""
 
 import numbers
 from collections.abc import Callable
@@ -51,12 +51,6 @@ def automatic(scores: Array, distinct: Array, method: str) -> float:
     gaps = (above > fence) & (above - below > np.maximum(below - median, abs(median) / 2))
     tail = np.quantile(scores, 1 - TAIL, method="higher")
     return _past_ties(max(back(fence, len(scores)), ranked[:-1][gaps].min(initial=tail)))
-
-
-def p_values(scores: Array, ranked: Array) -> Array:
-    """The share of the ``ranked`` scores of normal rows, and the new row, that score at least as high."""
-    lower = np.searchsorted(ranked, scores - TIE * abs(scores))
-    return (len(ranked) + 1 - lower) / (len(ranked) + 1)
 
 
 def _past_ties(score: float) -> float:

@@ -14,7 +14,7 @@ from .. import arrays as ax
 from .. import inputs, job
 from ..arrays import Array
 from ..search.graph import Graph
-from . import cuts, saving
+from . import conformal, cuts, saving
 from .base import Estimator
 from .fitted import Fitted
 
@@ -117,13 +117,17 @@ class Detector(OutlierMixin, Estimator):  # type: ignore[misc]
             model.automatic_threshold if isinstance(share, str) else cuts.by_share(model.scores, share)
         )
         self.contamination = contamination
-        return self._adopt(model._replace(contamination=share, threshold=threshold))
+        return self._cut(model._replace(contamination=share, threshold=threshold))
 
     def _adopt(self, model: saving.Model) -> Self:
         self._keep(model.fitted)
-        self._model, self._ranked = model, np.sort(model.scores)
-        self.scores_, self.is_outlier_ = model.scores.copy(), model.scores > model.threshold
-        self.threshold_ = model.threshold
+        self.scores_ = model.scores.copy()
+        self._calibration: conformal.Calibration | None = None
+        return self._cut(model)
+
+    def _cut(self, model: saving.Model) -> Self:
+        self._model, self.threshold_ = model, model.threshold
+        self.is_outlier_ = model.scores > model.threshold
         return self
 
     @property
@@ -153,17 +157,20 @@ class Detector(OutlierMixin, Estimator):  # type: ignore[misc]
     def p_values(self, X: Any, calibration: Any = None) -> Any:
         """For each new row, the conformal p-value of "it comes from the same source as the fitted rows".
 
-        A new score is ranked among those of the fitted rows, or among those of ``calibration``: normal
-        rows that were held out of the fit. The second makes the guarantee exact for every method.
+        Such a row has p <= a with probability at most a. Its score is ranked among those of
+        ``calibration``, normal rows that were held out of the fit. Without those, the fitted rows serve;
+        for methods other than "knn" and "kth", the first call then fits again on half of them.
         """
-        scores = ax.to_numpy(self._score(X))
-        ranked = self._ranked
+        table = self._read_new(X)
+        ranking: conformal.Calibration | None
         if calibration is not None:
-            ranked = np.sort(ax.to_numpy(self._score(calibration, "calibration")))
-        return inputs.like_array(X)(cuts.p_values(scores, ranked))
+            ranking = conformal.held_out(self._fitted, self._read_new(calibration, "calibration"))
+        elif (ranking := self._calibration) is None:
+            ranking = self._calibration = conformal.of(self._model)
+        return inputs.like_array(X)(ranking.p_values(table))
 
-    def _score(self, x: Any, name: str = "X") -> Array:
-        table = self._read_new(x, name)
+    def _score(self, x: Any) -> Array:
+        table = self._read_new(x)
         return self._fitted.search(table, self._fitted.score)
 
     def save(self, path: str | os.PathLike[str]) -> None:
