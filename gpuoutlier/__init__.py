@@ -22,9 +22,14 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from .api import NeighborGraph, Top, neighbors, score, top
+    from .config import show_config
     from .devices import FallbackWarning
+    from .estimator import Detector as Detector
+    from .estimator import NeighborsTransformer as NeighborsTransformer
+    from .estimator import load as load
 
-__all__ = ["FallbackWarning", "NeighborGraph", "Top", "neighbors", "score", "top"]
+# Names that need an extra are left out, so that `import *` works without it.
+__all__ = ["FallbackWarning", "NeighborGraph", "Top", "neighbors", "score", "show_config", "top"]
 
 
 def __getattr__(name: str) -> Any:

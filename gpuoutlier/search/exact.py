@@ -17,16 +17,18 @@ PLACE_BYTES = 17  # a distance, an index, and whether the place is inside
 
 
 class Attempt(NamedTuple):
-    """Queries to be searched with one width and one of the plan's precisions."""
+    """Some ascending queries, to be searched with one width and one of the plan's precisions."""
 
     rows: Array
-    queries: Queries
     width: int
     precision: int
+    span: slice | None = None
+    """The rows, if they are consecutive. Their points then need no copy."""
 
     def part(self, rows: slice | Array) -> "Attempt":
-        numbers = self.rows[rows] if isinstance(rows, slice) else ax.take(self.rows, rows)
-        return self._replace(rows=numbers, queries=self.queries.part(rows))
+        if isinstance(rows, slice):
+            return self._replace(rows=self.rows[rows], span=self.span and rows)
+        return self._replace(rows=ax.take(self.rows, rows), span=None)
 
 
 class Searcher:
@@ -62,12 +64,12 @@ class Searcher:
 
     def _first_attempt(self, rows: Array | None) -> Attempt:
         if rows is None:
-            return Attempt(ax.arange(self.queries.size, self.queries.home), self.queries, self.width, 0)
-        return Attempt(rows, self.queries.part(rows), self.width, 0)
+            return Attempt(ax.arange(self.queries.size, self.queries.home), self.width, 0, slice(None))
+        return Attempt(rows, self.width, 0)
 
     def _batches(self, attempt: Attempt) -> list[Attempt]:
         self.run.require(12 * PLACE_BYTES * attempt.width * self.run.threads, "one row's neighbours and ties")
-        return [attempt.part(part) for part in slices(attempt.queries.size, self.plan.batch(attempt.width))]
+        return [attempt.part(part) for part in slices(attempt.rows.shape[0], self.plan.batch(attempt.width))]
 
     def _settle(self, attempt: Attempt) -> Iterator[Neighborhoods]:
         xp = ax.namespace(attempt.rows)
@@ -100,7 +102,10 @@ class Searcher:
 
     def _shortlist(self, attempt: Attempt, budget: int | None) -> tuple[Shortlist, Array | None]:
         """Each query's shortlist of other rows and, for new rows, the reference row that it equals."""
-        search, queries = self.plan.searches[attempt.precision], attempt.queries
+        search, queries = (
+            self.plan.searches[attempt.precision],
+            self.queries.part(attempt.span or attempt.rows),
+        )
         if queries.own:
             found = search(queries, self.rank, attempt.width, budget)
             self._refuse_underflow(found, queries)

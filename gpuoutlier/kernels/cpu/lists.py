@@ -1,0 +1,134 @@
+"""Lists of candidates that are appended to blindly, and cut back now and then.
+
+A list holds every row offered so far whose *key* is under the list's limit. Cutting back is linear in
+its length and never sorts, so the cost of a candidate hardly grows with k.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from . import vectors as v
+from .compiler import inline, long, rarely
+from .vectors import LANES, item, load, put
+
+PIVOTS = 16
+SPILL = 2 * LANES
+"""How many candidates may be appended between two looks at a list's length."""
+
+
+class Lists(NamedTuple):
+    keys: Array
+    names: Array
+    fill: Array
+    limit: Array
+    due: Array
+    """The length at which a list is cut back next."""
+    room: int
+    """The most that a list keeps when it is cut back, whatever its limit would allow."""
+
+    @classmethod
+    def empty(cls, rows: int, room: int, dtype: type) -> "Lists":
+        shape = rows, cls.capacity(room)
+        fill, due = np.zeros(rows, np.int32), np.zeros(rows, np.int32)
+        return cls(
+            np.empty(shape, dtype), np.empty(shape, np.int32), fill, np.full(rows, np.inf, dtype), due, room
+        )
+
+    @staticmethod
+    def capacity(room: int) -> int:
+        return (room + room // 2 + 2 * SPILL + 31) // 16 * 16
+
+    def scratch(self) -> Array:
+        return np.empty_like(self.keys[:1])
+
+
+@inline
+def first_lanes(count: int) -> int:
+    """The bits of the first ``count`` lanes of a register."""
+    return (1 << min(count, LANES)) - 1
+
+
+@inline
+def _pivot(keys: Array, at: int, count: int, rank: int) -> tuple[float, int, float, int]:
+    """The two of a sample of keys that bracket this rank, each with how many keys are at most it."""
+    pivots, ranks = v.sample(keys, at, PIVOTS, count), v.splat(np.int32(0), PIVOTS)
+    for i in range(at, at + count):
+        ranks = v.where(pivots >= item(keys, i), ranks + 1, ranks)
+    low, high = ranks < rank, ranks >= rank
+    return (
+        v.most(v.where(low, pivots, -np.inf)),
+        v.most(v.where(low, ranks, 0)),
+        v.least(v.where(high, pivots, np.inf)),
+        v.least(v.where(high, ranks, 2**31 - 1)),
+    )
+
+
+@inline
+def select(keys: Array, at: int, count: int, rank: int, slack: int, scratch: Array) -> float:
+    """A key whose rank is between ``rank`` and ``rank + slack``: quickselect with many pivots at once."""
+    found = keys.dtype.type(np.inf)
+    while True:
+        low, below, high, through = _pivot(keys, at, count, rank)
+        found = min(found, high)
+        if through <= rank + slack:
+            return found
+        between = 0
+        for i in range(0, count, LANES):
+            some = load(keys, at + i, LANES)
+            chosen = v.bits(some > low) & v.bits(some < high) & first_lanes(count - i)
+            v.store_chosen(scratch, between, some, chosen)
+            between += v.count_bits(chosen)
+        keys, at, count, rank = scratch, 0, between, rank - below
+        if count < rank:  # the rank falls among the ties of ``high``
+            return found
+
+
+@inline
+def cut_back(
+    lists: Lists, row: int, rank: int, slack: int, margin: tuple[float, float, float], scratch: Array
+) -> None:
+    """Lower a list's limit to its key of this rank, plus a margin of a + b sqrt(key) + c key."""
+    keys, names, at, count = (
+        lists.keys,
+        lists.names,
+        row * lists.keys.shape[1],
+        long(item(lists.fill, row)),
+    )
+    if count >= rank:
+        key = select(keys, at, count, rank, slack, scratch)
+        size = max(key, 0.0)
+        put(
+            lists.limit,
+            row,
+            min(item(lists.limit, row), key + margin[0] + margin[1] * np.sqrt(size) + margin[2] * size),
+        )
+        limit, kept = item(lists.limit, row), 0
+        for i in range(0, count, LANES):
+            some = load(keys, at + i, LANES)
+            chosen = v.bits(some < limit) & first_lanes(count - i)
+            v.store_chosen(names, at + kept, load(names, at + i, LANES), chosen)
+            v.store_chosen(keys, at + kept, some, chosen)
+            kept += v.count_bits(chosen)
+        count = kept
+    if count > lists.room:
+        put(lists.limit, row, _keep_smallest(keys, names, at, count, lists.room, scratch))
+        count = lists.room
+    put(lists.fill, row, count)
+    put(lists.due, row, min(count + max(count, rank) // 2 + 16, keys.shape[1] - 2 * SPILL))
+
+
+@rarely
+def _keep_smallest(keys: Array, names: Array, at: int, count: int, room: int, scratch: Array) -> float:
+    """Keep exactly ``room`` candidates, through a tie if need be, and return the largest key."""
+    last, ties = select(keys, at, count, room, long(0), scratch), room
+    for i in range(at, at + count):
+        ties -= item(keys, i) < last
+    for i in range(at, at + count):
+        key = item(keys, i)
+        put(keys, at, key)
+        put(names, at, item(names, i))
+        ties -= key == last
+        at += (key < last) | (key == last) & (ties >= 0)
+    return last
