@@ -216,6 +216,25 @@ def folded_sums(x: Array) -> Array:
     return x[..., 0]
 
 
+def median(x: Array) -> float:
+    n, ordered = x.shape[0], namespace(x).sort(x, stable=False)
+    return (float(ordered[(n - 1) // 2]) + float(ordered[n // 2])) / 2
+
+
+def erf(x: Array) -> Array:
+    """The error function of a 1-D float64 array."""
+    if isinstance(x, np.ndarray):
+        return np.fromiter(map(math.erf, np.ascontiguousarray(x).data), np.float64, x.shape[0])
+    if compat.is_torch_array(x):
+        return x.erf()
+    # A series of positive terms, which nothing cancels. It is 1 to the last bit from 6 on.
+    xp, size = namespace(x), at_most(abs(x), 6.0)
+    total, growth = xp.ones_like(x), 2 * size * size
+    for odd in range(201, 1, -2):
+        total = 1 + total * growth / odd
+    return xp.sign(x) * at_most(2 / math.sqrt(math.pi) * size * xp.exp(-size * size) * total, 1.0)
+
+
 def tile_bytes(x: Array) -> int:
     """Scratch for one step of work: a share of the cache on a CPU, enough to hide a launch on a GPU."""
     return 2**30 if on_gpu(x) else 2**23

@@ -5,9 +5,11 @@ import math
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..kernels import Engine, Queries
+from ..kernels import Engine, Index, Queries
 from ..metrics import Metric
 from ..run import Run
+from . import canonical
+from .refined import RefinedIndex
 
 # float64 data is searched in a unit that puts its largest magnitude at 2^300. Squares then neither
 # overflow nor underflow, whatever the data's own unit, and there is room above for wild new rows.
@@ -25,7 +27,13 @@ class Dataset:
         scaled = x.dtype == xp.float64 and magnitude > 0
         self.unit = 2.0 ** min(TOP_EXPONENT - math.frexp(magnitude)[1], 1000) if scaled else 1.0
         self.leaders, rows = _distinct(x, engine, run)
-        self.index = engine.partition(x, rows, self.unit, metric.norm, run)
+        if metric.resolution:
+            self.leaders, rows = canonical.merge(x, self.leaders, rows, metric.resolution, engine, run)
+        self.index: Index = (
+            engine.partition(x, rows, self.unit, metric.norm, run)
+            if metric.refine is None
+            else RefinedIndex(x, rows, self.unit, metric, engine, run)
+        )
         self.distinct = int(rows.shape[0])
         self.queries = Queries(self.index.points, ax.arange(self.distinct, x), own=True)
         self.counts = None
@@ -46,6 +54,27 @@ class Dataset:
     def weights(self) -> Array:
         """The counts as floats."""
         return ax.full(self.distinct, 1.0, self.leaders) if self.counts is None else ax.floats(self.counts)
+
+    @functools.cached_property
+    def ranks(self) -> Array:
+        """Each distinct row's place in canonical order."""
+        if self.metric.carried:
+            return canonical.ranks(self.index.points[:, -self.metric.carried :])
+        return canonical.ranks(self.index.points, self.metric.resolution * self.unit)
+
+    def rows(self, positions: Array) -> Array:
+        """Some of the index's points in the data's unit again, to be searched on their own."""
+        points = ax.take(self.index.points, positions)
+        return points if self.unit == 1 else points * (1 / self.unit)
+
+    def lengths(self, points: Array, i: Array, j: Array, run: Run) -> Array:
+        """The norms from each ``points[i[n]]`` to the index's points ``j[n, :]``."""
+        lengths = self.engine.pair_distances(points, i, self.index.points, j, self.metric.norm, run)
+        return self.index.refine(lengths, points, i, j) if isinstance(self.index, RefinedIndex) else lengths
+
+    def distances(self, i: Array, j: Array, run: Run) -> Array:
+        """The metric's distances from each distinct row ``i[n]`` to the distinct rows ``j[n, :]``."""
+        return self.measure(self.lengths(self.index.points, i, j, run))
 
     def measure(self, lengths: Array) -> Array:
         """The metric's distances, in the data's unit, from norms between the index's points."""

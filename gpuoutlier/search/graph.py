@@ -1,7 +1,7 @@
 """The neighbour graph that the methods read."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from .. import arrays as ax
@@ -9,7 +9,8 @@ from ..arrays import Array
 from ..run import Run
 from .dataset import Dataset, NewRows
 from .exact import PLACE_BYTES, Searcher
-from .neighborhoods import Neighborhoods
+from .neighborhoods import Links, Neighborhoods
+from .ranges import Balls
 
 
 class Graph:
@@ -61,9 +62,53 @@ class Graph:
 
         return [part for parts in self.searcher(ties=True).map(keep) for part in parts]
 
-    def map(self, function: Callable[[Neighborhoods], Array]) -> Array:
-        """A value for each distinct query, from its neighbourhood."""
-        return self._gather(self.run.map(lambda hoods: (hoods.rows, function(hoods)), self.parts))
+    def map(self, function: Callable[[Neighborhoods], Array], label: str | None = None) -> Array:
+        """A value for each distinct query, from its neighbourhood. A label shows the progress."""
+        return self._gather(self.run.map(lambda hoods: (hoods.rows, function(hoods)), self.parts, label))
+
+    def map_pairs(self, function: Callable[[Neighborhoods], Array], row_bytes: int = 0) -> Array:
+        """``map`` for work on pairs of neighbours: it sees exactly k, and takes this much scratch a row."""
+        run = self.run
+        run.require(row_bytes * run.threads, f"the pairs of one row's neighbours (k={self.k})")
+
+        def apply(hoods: Neighborhoods) -> Array:
+            hoods = hoods.exactly_k()
+            pieces = run.slices(hoods.rows.shape[0], row_bytes + 64 * self.k, ax.tile_bytes(hoods.rows))
+            return ax.join(run.each(lambda piece: function(hoods.part(piece)), pieces))
+
+        return self.map(apply, "scoring")
+
+    def reverse(self) -> Iterator[Links]:
+        """Batches of links to the queries, from the reference rows that have them as neighbours.
+
+        A new row is a neighbour of each row whose k-distance reaches it, its twin apart.
+        """
+        if self.reference is not self:
+            yield self.reference.remember(_k_balls).links(self.rows.queries, self.run)
+            return
+        # A batch is summed into a value for every row, so it should have as many links as there are rows.
+        self.run.require(96 * self.rows.queries.size, "the reverse neighbours")
+        batch: list[Links] = []
+        waiting = 0
+        for hoods in self.parts:
+            batch.append(hoods.links())
+            waiting += batch[-1].source.shape[0]
+            if waiting >= self.rows.queries.size or hoods is self.parts[-1]:
+                yield Links(*map(ax.join, zip(*batch, strict=True)))
+                batch, waiting = [], 0
+
+    def reverse_sums(self, terms: Callable[[Links], Sequence[Array]]) -> list[Array]:
+        """For each query, sums over its reverse neighbours. Each term of a link weighs its source's count."""
+        reference, size = self.rows.reference, self.rows.queries.size
+        totals: list[Array] = []
+        for links in self.reverse():
+            values = terms(links)
+            if reference.counts is not None:
+                weights = ax.take(reference.weights, links.source)
+                values = [value * weights for value in values]
+            sums = [ax.segment_sums(value, links.target, size) for value in values]
+            totals = [a + b for a, b in zip(totals, sums, strict=True)] if totals else sums
+        return totals
 
     def stream(self, function: Callable[[Neighborhoods], Array]) -> Array:
         """``map`` for a function that ties do not affect. It never holds the graph."""
@@ -82,6 +127,14 @@ class Graph:
             self._remembered[key] = statistic(self, *options)
         return self._remembered[key]
 
-    @functools.cached_property
+    @property
     def k_distance(self) -> Array:
-        return self.map(lambda hoods: hoods.k_distance)
+        return self.remember(k_distance)
+
+
+def k_distance(graph: Graph) -> Array:
+    return graph.map(lambda hoods: hoods.k_distance)
+
+
+def _k_balls(graph: Graph) -> Balls:
+    return Balls(graph.rows.reference, graph.k_distance, graph.run)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 from .. import arrays as ax
 from ..arrays import Array
@@ -12,6 +13,15 @@ from .dataset import Dataset
 def within(distances: Array, radius: Array) -> Array:
     """Which distances are at most their row's radius, or tied with it."""
     return distances <= (radius * (1 + TIE))[:, None]
+
+
+class Links(NamedTuple):
+    """Pairs of rows, in no order."""
+
+    source: Array
+    target: Array
+    """A row in the neighbourhood of the source."""
+    distance: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +72,23 @@ class Neighborhoods:
         copies = (None if field is None else xp.asarray(field[rows, ...], copy=True) for field in fields)
         return Neighborhoods(self.reference, self.k, *copies)
 
+    def exactly_k(self) -> "Neighborhoods":
+        """Without the ties that do not fit: those that come first in canonical order stay."""
+        if self.inside is None:
+            return self
+        xp, width = ax.namespace(self.distances), self.distances.shape[1]
+        keys = xp.where(self.inside, self.of(self.reference.ranks), self.reference.distinct)
+        nearer = self.distances * (1 + TIE) < self.k_distance[:, None]
+        places = xp.argsort(xp.where(nearer, ax.arange(width, keys) - width, keys), axis=1)[:, : self.k]
+        distances, indices = (ax.take_in_rows(field, places) for field in (self.distances, self.indices))
+        return Neighborhoods(self.reference, self.k, self.rows, distances, indices, self.twins)
+
+    def links(self) -> Links:
+        """Each pair of a query and one of its neighbours."""
+        xp = ax.namespace(self.rows)
+        fields = (xp.broadcast_to(self.rows[:, None], self.indices.shape), self.indices, self.distances)
+        return Links(*(xp.reshape(f, (-1,)) if self.inside is None else f[self.inside] for f in fields))
+
     @property
     def k_distance(self) -> Array:
         return self.distances[:, self.k - 1]
@@ -83,6 +110,18 @@ class Neighborhoods:
             return None if counts is None else ax.take(counts, self.rows) - 1
         found = ax.integers(self.twins >= 0)
         return found if counts is None else found * ax.take(counts, found * self.twins)
+
+    @property
+    def copy_weight(self) -> Array:
+        """``copies`` as floats, and never None."""
+        copies = self.copies
+        return ax.full(self.rows.shape[0], 0.0, self.rows) if copies is None else ax.floats(copies)
+
+    @property
+    def weight(self) -> Array:
+        """How many rows take part in each ``vote``."""
+        others = self.size if self.reference.counts is None else self.sum(self.of(self.reference.weights))
+        return others + self.copy_weight
 
     def own(self, values: Array) -> Array:
         """Each query's own entry in a value for every query."""
