@@ -1,0 +1,6 @@
+"""``python -m gpuoutlier``."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main()
