@@ -15,6 +15,7 @@ _HOMES = {
     "FallbackWarning": "devices",
     "show_config": "config",
     "explain": "explanation",
+    "Explanation": "explanation",
     "Detector": "estimator",
     "load": "estimator",
     "NeighborsTransformer": "estimator",
@@ -27,9 +28,20 @@ if TYPE_CHECKING:
     from .estimator import Detector as Detector
     from .estimator import NeighborsTransformer as NeighborsTransformer
     from .estimator import load as load
+    from .explanation import Explanation, explain
 
 # Names that need an extra are left out, so that `import *` works without it.
-__all__ = ["FallbackWarning", "NeighborGraph", "Top", "neighbors", "score", "show_config", "top"]
+__all__ = [
+    "Explanation",
+    "FallbackWarning",
+    "NeighborGraph",
+    "Top",
+    "explain",
+    "neighbors",
+    "score",
+    "show_config",
+    "top",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -62,6 +62,12 @@ class Plan(NamedTuple):
     """In rising precision. The last one's floor is off by float64 rounding at most."""
     batch: Callable[[int], int]
     """How many queries to hand over at once, for a width."""
+    opening: Callable[[int, int | None, bool], Search] | None = None
+    """``opening(width, budget, whole)`` stands in for the first search, for one pass over some queries.
+
+    It is called before the pass, so it may prepare on all threads. If the pass is over the ``whole``
+    of the queries, it may do most of the work at once.
+    """
 
 
 class Index(Protocol):

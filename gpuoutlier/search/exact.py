@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..kernels import TIE, Queries, Shortlist
+from ..kernels import TIE, Queries, Search, Shortlist
 from ..run import Run, slices
 from .dataset import SMALLEST, Dataset
 from .neighborhoods import Neighborhoods
@@ -22,6 +22,7 @@ class Attempt(NamedTuple):
     rows: Array
     width: int
     precision: int
+    search: Search
     span: slice | None = None
     """The rows, if they are consecutive. Their points then need no copy."""
 
@@ -60,12 +61,16 @@ class Searcher:
             found, twins = self._shortlist(attempt, budget)
             return function(self._neighborhoods(attempt.rows, found, twins), self._proven(found))
 
-        return self.run.map(look, self._batches(self._first_attempt(rows)), "searching")
+        return self.run.map(look, self._batches(self._first_attempt(rows, budget)), "searching")
 
-    def _first_attempt(self, rows: Array | None) -> Attempt:
+    def _first_attempt(self, rows: Array | None, budget: int | None = None) -> Attempt:
+        plan = self.plan
+        search = plan.opening(self.width, budget, rows is None) if plan.opening else plan.searches[0]
         if rows is None:
-            return Attempt(ax.arange(self.queries.size, self.queries.home), self.width, 0, slice(None))
-        return Attempt(rows, self.width, 0)
+            return Attempt(
+                ax.arange(self.queries.size, self.queries.home), self.width, 0, search, slice(None)
+            )
+        return Attempt(rows, self.width, 0, search)
 
     def _batches(self, attempt: Attempt) -> list[Attempt]:
         self.run.require(12 * PLACE_BYTES * attempt.width * self.run.threads, "one row's neighbours and ties")
@@ -94,6 +99,7 @@ class Searcher:
             wider = finer
         for again, failed in ((wider, crowded & ~proven), (finer, ~crowded & ~proven)):
             if (rows := ax.where_true(failed)).shape[0]:
+                again = again._replace(search=self.plan.searches[again.precision])
                 for batch in self._batches(again.part(rows)):
                     yield from self._settle(batch)
 
@@ -102,10 +108,7 @@ class Searcher:
 
     def _shortlist(self, attempt: Attempt, budget: int | None) -> tuple[Shortlist, Array | None]:
         """Each query's shortlist of other rows and, for new rows, the reference row that it equals."""
-        search, queries = (
-            self.plan.searches[attempt.precision],
-            self.queries.part(attempt.span or attempt.rows),
-        )
+        search, queries = attempt.search, self.queries.part(attempt.span or attempt.rows)
         if queries.own:
             found = search(queries, self.rank, attempt.width, budget)
             self._refuse_underflow(found, queries)

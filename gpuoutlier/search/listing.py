@@ -12,13 +12,18 @@ def distances(graph: Graph) -> Array:
     return ax.take(graph.map(Neighborhoods.nearest_rows), graph.rows.positions)
 
 
+def _members(graph: Graph) -> tuple[Array, Array, Array]:
+    """The reference's row numbers grouped by distinct row, and each group's start and size."""
+    reference = graph.rows.reference
+    xp, counts = ax.namespace(reference.positions), ax.integers(reference.weights)
+    return xp.argsort(reference.positions, stable=True), xp.cumulative_sum(counts) - counts, counts
+
+
 def indices(graph: Graph) -> Array:
     """(rows, k): those rows' numbers in the reference, tied ones in row order."""
     reference, k, own = graph.rows.reference, graph.k, graph.rows.queries.own
     xp = ax.namespace(reference.positions)
-    members = xp.argsort(reference.positions, stable=True)
-    counts = ax.integers(reference.weights)
-    starts = xp.cumulative_sum(counts) - counts
+    members, starts, counts = graph.reference.remember(_members)
 
     def first_rows(hoods: Neighborhoods) -> Array:
         """The first k rows of each neighbourhood, and one more if they may include the query."""

@@ -1,7 +1,9 @@
 """The primitives in Numba, on vector instructions and threads.
 
-``splits`` grows a tree and ``walk`` searches it in float32, then in float64. ``lists`` holds the
-candidates meanwhile, and ``exact`` measures and sorts them. ``index`` puts those together.
+``splits`` grows a tree, and ``walk`` searches its ``leaves`` in float32 or float64. Where that prunes
+too little, ``filter`` compares all pairs after ``rounding`` to 8 or 16 bits, and ``choice`` tells which
+is the case. Both gather candidates in ``lists``, which ``exact`` measures and sorts. ``index`` puts it
+all together.
 """
 
 from .copies import leaders, with_copies

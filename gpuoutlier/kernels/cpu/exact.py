@@ -11,16 +11,16 @@ from . import vectors as v
 from .compiler import inline, kernel, long, rarely
 from .lists import first_lanes
 from .tasks import constant, frozen, shares
-from .vectors import LANES, item, load, put, store
+from .vectors import DOUBLES, LANES, item, load, put, store
 
-DOUBLES = LANES // 2
 LAST = 2**31 - 1
 
 
 class Candidates(NamedTuple):
-    """For each query, the first ``fill`` of its names, and a floor under the distance to all others."""
+    """For each query, ``fill`` names from its ``start`` on, and a floor under the distance to all others."""
 
     names: Array
+    start: Array
     fill: Array
     floor: Array
 
@@ -74,12 +74,10 @@ def _pairs(a: Array, rows: Array, b: Array, names: Array, norm: tuple[int, ...],
             store(distances, at, _measure(a, rows[i], b, names, at, norm))
 
 
-def rerank(
-    points: Array, norm: int, queries: Queries, found: Candidates, lists: Array, width: int
-) -> Shortlist:
-    """Measure the candidates in row ``lists[i]`` of ``found`` for query i, and keep the nearest."""
-    shape, longest = (queries.size, width), found.names.shape[1] + 2 * LANES
-    best = Shortlist(np.empty(shape), np.empty(shape, np.int32), found.floor[lists])
+def rerank(points: Array, norm: int, queries: Queries, found: Candidates, width: int) -> Shortlist:
+    """Measure the candidates, and keep the nearest."""
+    shape, longest = (queries.size, width), int(found.fill.max()) + 2 * LANES
+    best = Shortlist(np.empty(shape), np.empty(shape, np.int32), found.floor)
     scratch = np.empty(longest), np.empty(longest, np.int32), np.empty(longest, np.int32)
     skipped = queries.home if queries.own else np.full(queries.size, -1)
     _rerank(
@@ -87,10 +85,8 @@ def rerank(
         constant(norm),
         frozen(queries.points),
         frozen(skipped, np.int64),
-        found.names,
-        found.fill,
-        frozen(lists),
-        *best,
+        found,
+        best,
         *scratch,
     )
     return best
@@ -102,21 +98,19 @@ def _rerank(
     norm: tuple[int, ...],
     queries: Array,
     skipped: Array,
-    candidates: Array,
-    fill: Array,
-    lists: Array,
-    distances: Array,
-    indices: Array,
-    floor: Array,
+    found: Candidates,
+    best: Shortlist,
     measured: Array,
     names: Array,
     order: Array,
 ) -> None:
-    width = distances.shape[1]
+    (distances, indices, floor), width = best, best.distances.shape[1]
     for query in range(len(queries)):
-        count, offered, own = 0, item(fill, item(lists, query)), item(skipped, query)
+        count, offered, own = 0, item(found.fill, query), np.int32(item(skipped, query))
+        ahead = item(found.start, min(query + 4, len(queries) - 1))
         for i in range(0, offered, LANES):
-            some = load(candidates, item(lists, query) * candidates.shape[1] + i, LANES)
+            v.prefetch(found.names, min(ahead + i, len(found.names) - 1))
+            some = load(found.names, item(found.start, query) + i, LANES)
             chosen = (v.bits(some < own) | v.bits(some > own)) & first_lanes(offered - i)
             v.store_chosen(names, count, some, chosen)
             count += v.count_bits(chosen)

@@ -9,12 +9,17 @@ import numpy as np
 
 from ...arrays import Array
 from ...run import Run
-from .. import Plan, Queries, Shortlist
-from . import splits, walk
+from .. import Plan, Queries, Search, Shortlist
+from . import choice, splits
+from .choice import Route
 from .exact import rerank
+from .filter import Filter, Sifter
 from .frame import Frame
 from .leaves import Leaves, pack
+from .lists import Lists
+from .rounding import TILE
 from .tasks import task_size
+from .walk import walk
 
 T = TypeVar("T")
 
@@ -50,21 +55,55 @@ class TreeIndex:
         frame = Frame.around if dtype is np.float32 else Frame.plain
         return self.once(dtype, lambda: pack(self.tree, self.points, frame(self.points), dtype, run))
 
+    def filter(self, dtype: type, run: Run) -> Filter:
+        return self.once(dtype, lambda: Filter.of(self.points, dtype, run))
+
+    def sifter(self, route: Route, run: Run) -> Sifter:
+        return self.once((route.dtype, route.t), lambda: Sifter(self.filter(route.dtype, run), route.t))
+
     def plan(self, queries: Queries, k: int, run: Run) -> Plan:
-        self.leaves(np.float32, run)
+        job = k, queries.own, queries.size.bit_length(), choice.FORCED
+        routes = self.once(job, lambda: choice.choose(self, queries, k, run))
+        first, tree, columns = routes[0], routes[-2], self.points.shape[1]
+        searches = [functools.partial(self.search, route, run) for route in routes]
 
         def batch(width: int) -> int:
-            row_bytes = 48 * width + 256 + self.points[:1].nbytes
-            return min(run.room(2**22) // row_bytes, task_size(queries.size, 200 + 10 * width, run))
+            row_bytes = (
+                40 * width + 256 + 12 * columns + (first is not tree) * 8 * Lists.capacity(first.room(width))
+            )
+            cost = first.cost + width * (10 + columns / 8)
+            return min(
+                run.room(2**23) // row_bytes,
+                max(task_size(queries.size, cost, run), 1 if first is tree else TILE),
+            )
 
-        return Plan([functools.partial(self.search, dtype, run) for dtype in (np.float32, np.float64)], batch)
+        def opening(width: int, budget: int | None, whole: bool) -> Search:
+            if first is tree or (budget and choice.walk_cost(budget, 0, columns) < first.cost):
+                self.leaves(np.float32, run)
+                return searches[-2]
+            sifter, room = self.sifter(first, run), first.room(width)
+            size = 8 * (len(self.points) + TILE) * (Lists.capacity(room) + 8)
+            if not (
+                whole
+                and queries.own
+                and queries.size == len(self.points)
+                and run.room(size, shared=True) == size
+            ):
+                return searches[0]
+            read = sifter.survey(k, room, run)
+            return lambda some, k, width, budget: rerank(self.points, self.norm, some, read(some), width)
+
+        return Plan(searches, batch, opening)
 
     def search(
-        self, dtype: type, run: Run, queries: Queries, k: int, width: int, budget: int | None
+        self, route: Route, run: Run, queries: Queries, k: int, width: int, budget: int | None
     ) -> Shortlist:
-        room = width + width // 2 + 32
-        found, distances, _ = walk.walk(
-            self.tree, self.leaves(dtype, run), self.norm, queries, k, room, budget or 2**40
-        )
-        run.count(launches=1, distances=distances)
-        return rerank(self.points, self.norm, queries, found, np.arange(queries.size), width)
+        if route.t:
+            found = self.sifter(route, run).sift(queries, k, route.room(width), run)
+        else:
+            leaves = self.leaves(route.dtype, run)
+            found, distances, _ = walk(
+                self.tree, leaves, self.norm, queries, k, route.room(width), budget or 2**40
+            )
+            run.count(launches=1, distances=distances)
+        return rerank(self.points, self.norm, queries, found, width)

@@ -38,7 +38,7 @@ class Lists(NamedTuple):
 
     @staticmethod
     def capacity(room: int) -> int:
-        return (room + room // 2 + 2 * SPILL + 31) // 16 * 16
+        return (room + room // 2 + 2 * SPILL + 31) // 32 * 32 + 16  # no power of two, for the cache's sake
 
     def scratch(self) -> Array:
         return np.empty_like(self.keys[:1])

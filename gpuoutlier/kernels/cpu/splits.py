@@ -9,11 +9,10 @@ from ...run import Run
 from . import vectors as v
 from .compiler import inline, kernel, rarely
 from .tasks import frozen, shares, task_size
-from .vectors import LANES, item, load, put
+from .vectors import DOUBLES, LANES, item, load, put
 
 LEAF = 2 * LANES
 SMALLEST = LEAF // 4
-DOUBLES = LANES // 2
 
 
 class Tree(NamedTuple):

@@ -20,6 +20,7 @@ from .compiler import AVX2, AVX512, VNNI
 
 LANES = 16 if AVX512 else 8
 """How many 32-bit values fill a register."""
+DOUBLES = LANES // 2
 
 BIT, INT, LONG = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 

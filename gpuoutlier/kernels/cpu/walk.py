@@ -34,8 +34,10 @@ def walk(
     moved = 2.01 * unit if dtype == np.float32 else 0.0  # float64 rows are stored as they are
     errors = (columns + 6) * unit, moved, 4 * (columns * tiny) ** 0.5
     lists = Lists.empty(LEAF + 1, room, dtype.type)
-    names = np.empty((queries.size, room + LANES), np.int32)
-    found = Candidates(names, np.empty(queries.size, np.int32), np.empty(queries.size))
+    names = np.empty(queries.size * room + LANES, np.int32)
+    found = Candidates(
+        names, np.empty(queries.size, np.int64), np.empty(queries.size, np.int32), np.empty(queries.size)
+    )
     scratch = (
         np.zeros(columns * LEAF + 1, dtype),
         np.empty(LEAF),
@@ -67,7 +69,7 @@ def _walk(
     found: Candidates,
 ) -> tuple[int, int]:
     columns, leaf_count = points.shape[1], len(tree.starts) - 1
-    first = distances = box_tests = 0
+    first = written = distances = box_tests = 0
     put(lists.limit, LEAF, -1.0)
     put(lists.due, LEAF, 1)
     while first < len(home):
@@ -113,12 +115,14 @@ def _walk(
             for i in range(0, item(lists.fill, q), LANES):
                 v.store(
                     found.names,
-                    (first + q) * found.names.shape[1] + i,
+                    written + i,
                     load(lists.names, q * lists.names.shape[1] + i, LANES),
                 )
             limit = np.float64(item(lists.limit, q))
             floor = (np.sqrt(limit) if len(norm) == EUCLIDEAN else limit) * (1 - errors[0]) - item(shift, q)
+            put(found.start, first + q, written)
             put(found.fill, first + q, item(lists.fill, q))
+            written += item(lists.fill, q)
             put(found.floor, first + q, max(floor, 0.0) / leaves.frame.scale if complete else 0.0)
         first += size
     return distances, box_tests

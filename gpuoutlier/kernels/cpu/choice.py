@@ -1,0 +1,131 @@
+"""Choosing between the tree and the filter, from a small trial on the data.
+
+The trial counts work and times nothing, so the choice does not depend on what else the machine is
+doing. Costs are nanoseconds a query on one core. Only their ratios matter.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ...run import Run
+from .. import EUCLIDEAN, Queries
+from .compiler import VNNI
+from .exact import rerank
+from .filter import Sifter
+from .rounding import round_rows
+from .splits import LEAF
+from .vectors import LANES
+from .walk import walk
+
+if TYPE_CHECKING:
+    from .index import TreeIndex
+
+FORCED: str | None = None
+"""Set to "tree" or "filter", this overrules the trial. It is there to measure the trial against."""
+
+FEWEST_QUERIES, FEWEST_COLUMNS, MOST_COLUMNS = 16, 5, 2**16
+USUAL_T: dict[type, float] = {np.int8: 2**-6, np.int16: 2**-13}
+
+
+class Route(NamedTuple):
+    """One way to search, and its cost."""
+
+    dtype: type
+    """A float is the tree, and an integer the filter."""
+    cost: float
+    t: float = 0.0
+    spare: int = 0
+    """How many more than k candidates nearly all queries will have."""
+
+    def room(self, width: int) -> int:
+        return (width + self.spare) * 3 // 2 + 32
+
+
+def walk_cost(distances: float, box_tests: float, columns: int) -> float:
+    return (distances * (0.25 + 0.024 * columns) + box_tests * (8 + 0.7 * columns)) * (16 / LANES) ** 0.7
+
+
+def pair_cost(dtype: type, columns: int) -> float:
+    words = -(-columns // 8) * 2 * np.dtype(dtype).itemsize
+    return (0.035 + 0.0085 * words) * 16 / LANES
+
+
+def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route]:
+    """The routes to take, in rising precision."""
+    n, columns = index.points.shape
+    least_walk = walk_cost(8 * k + 4 * LEAF, 2 + k / 4, columns)
+    if index.norm != EUCLIDEAN or columns > MOST_COLUMNS or FORCED == "tree":
+        return _tree(least_walk)
+    if not FORCED and (columns < FEWEST_COLUMNS or queries.size < FEWEST_QUERIES):
+        return _tree(least_walk)
+    dtypes = [np.int8, np.int16] if VNNI else [np.int16]
+    pairs = n / 2 if queries.own else n
+
+    def sifting(dtype: type) -> float:
+        return pairs * pair_cost(dtype, columns) + 600 + 12 * k + (n / queries.size) * (20 + columns / 2)
+
+    best, walking = Route(np.float32, np.inf), None
+    if not FORCED and sifting(dtypes[0]) > least_walk:
+        best = Route(np.float32, walking := _try_tree(index, queries, k, sifting(dtypes[-1]), run))
+    for dtype in dtypes:
+        if sifting(dtype) < best.cost and run.room(wanted := 8 * n * (columns + 24), shared=True) == wanted:
+            route, failing = _try_filter(index, queries, k, dtype, run)
+            if failing > 0.1 and walking is None and not FORCED:
+                best = min(
+                    best,
+                    Route(np.float32, walking := _try_tree(index, queries, k, sifting(np.int16), run)),
+                    key=_cost,
+                )
+            retry = min(
+                walking or np.inf, 2 * sifting(np.int16) if dtype is np.int8 else walk_cost(n, 0, columns)
+            )
+            best = min(best, route._replace(cost=route.cost + sifting(dtype) + failing * retry), key=_cost)
+    if best.dtype is np.float32:
+        return _tree(min(best.cost, walk_cost(n, 0, columns)))
+    finer = Route(np.int16, 2 * sifting(np.int16), min(best.t / 32, 0.1), 4 * best.spare + k)
+    useful = best.dtype is np.int8 and finer.cost < (walking or np.inf)
+    return [best, *[finer] * useful, *_tree(walking or walk_cost(n, 0, columns))]
+
+
+def _cost(route: Route) -> float:
+    return route.cost
+
+
+def _tree(cost: float) -> list[Route]:
+    return [Route(np.float32, cost), Route(np.float64, 2 * cost)]
+
+
+def _try_tree(index: "TreeIndex", queries: Queries, k: int, rival: float, run: Run) -> float:
+    """Walk the queries of a few leaves, and give up on those that take several times the rival's cost."""
+    columns, count = index.points.shape[1], min(3 + queries.size // 4000, 32)
+    homes = queries.home[(2 * np.arange(count) + 1) * queries.size // (2 * count)]
+    leaves = np.searchsorted(index.starts, homes, "right")
+    edges = np.searchsorted(queries.home, index.starts[np.stack([leaves - 1, leaves], axis=1)])
+    rows = np.unique(np.concatenate([np.arange(first, min(stop, first + LEAF)) for first, stop in edges]))
+    budget = int(3 * rival / walk_cost(1, 0, columns))
+    _, distances, box_tests = walk(
+        index.tree, index.leaves(np.float32, run), index.norm, queries.part(rows), k, 2 * k + 32, budget
+    )
+    return walk_cost(distances, box_tests, columns) / len(rows)
+
+
+def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: Run) -> tuple[Route, float]:
+    """Find many neighbours of a few queries, and count those that rounding would not tell from the k-th.
+
+    Returns the route, with the cost of measuring those, and the share of queries with too many.
+    """
+    (n, columns), reference = index.points.shape, index.filter(dtype, run)
+    some = queries.part(np.arange(count := min(queries.size, 24)) * queries.size // count)
+    width = min(6 * k + 100, n - queries.own) or 1
+    found = Sifter(reference, USUAL_T[dtype]).sift(some, width, width + 1, run)
+    near = rerank(index.points, index.norm, some, found, width)
+    squares = (near.distances * reference.frame.scale) ** 2
+    kth = squares[:, min(k, width) - 1, None]
+    errors = round_rows(some.points, np.arange(count), reference.frame, dtype, run).error[:count, None]
+    t = float(np.clip(np.median(2 * np.sqrt(errors / np.maximum(kth, errors))), 1e-6, 0.1))
+    spare = np.count_nonzero((squares - 4.5 * errors / t) * (1 - t) <= kth, axis=1) - k
+    failing = (spare + k >= width) & (width < n - 1)
+    spare = spare[~failing] if not failing.all() else spare
+    cost = float(np.mean(spare)) * (45 + columns * index.points.itemsize / 30)
+    return Route(dtype, cost, t, max(0, int(spare.max()))), float(failing.mean())
