@@ -44,7 +44,7 @@ class Settings:
 
 
 def choose_method(name: str, options: Mapping[str, Any], shared: bool = True) -> Method:
-    """Look a method up and check the names of its options."""
+    """Look a method up and check its options."""
     inputs.one_of(name, METHODS, "method")
     method = METHODS[name]
     for option in options:
@@ -52,6 +52,7 @@ def choose_method(name: str, options: Mapping[str, Any], shared: bool = True) ->
             known = ["k", *method.options]
             known += ["reference", *(field.name for field in dataclasses.fields(Settings))] if shared else []
             raise TypeError(f"unknown option {option!r}; with {name} the options are {', '.join(known)}")
+    method.check(options)
     return method
 
 
@@ -144,6 +145,7 @@ def build_graph(
     space: Space, x: Table, reference: Table | None, method: Method, k: int | None, run: Run
 ) -> Graph:
     """The graph that ``method`` needs, not yet searched."""
+    method.check({}, space.metric.name)
     known, own = reference or x, reference is None
     size = known.values.shape[0]
     likely_k = choose_k(method, k, size, size, own=own)

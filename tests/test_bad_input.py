@@ -151,6 +151,10 @@ def test_other_bad_arguments():
         gpuoutlier.score(GOOD, "LOF")
     with pytest.raises(ValueError, match="k for knnlof must be at least 2, not 1"):
         gpuoutlier.score(GOOD, "knnlof", 1)
+    with pytest.raises(ValueError, match="radius must be above 0 and finite, not nan"):
+        gpuoutlier.score(GOOD, "db", radius=np.nan)
+    with pytest.raises(ValueError, match="abod is defined for the euclidean metric only"):
+        gpuoutlier.score(GOOD, "abod", metric="cosine")
     with pytest.raises(ValueError, match="k=1 needs at least 2 rows, but x has 1;"):
         gpuoutlier.score(GOOD[:1])
     with pytest.raises(ValueError, match=r"x has 1 column but the reference has 3; .* shape \(1, 3\)"):
@@ -175,7 +179,7 @@ def test_a_graph_that_cannot_fit_is_refused_with_its_size():
 
 def test_ties_that_cannot_fit_are_refused_with_their_size():
     with pytest.raises(ValueError, match=r"needs at least \d+\.\d MiB to hold .*tie.* allows 4\.0 MiB"):
-        gpuoutlier.score(np.eye(600, dtype=np.float32), "lof", 2, memory=2**22)
+        gpuoutlier.score(np.eye(600, dtype=np.float32), "lof", 2, memory=2**22, engine="array")
 
 
 def unaligned(x):

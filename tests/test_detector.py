@@ -30,11 +30,6 @@ from . import cases
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
-def needs(method, radius=1.0):
-    """The options that a method cannot do without."""
-    return {"radius": radius} if method == "db" else {}
-
-
 def rows(n=200, columns=3, seed=0):
     return np.random.default_rng(seed).normal(size=(n, columns))
 
@@ -69,7 +64,7 @@ def test_every_option_is_a_parameter(method):
 
 @every_method
 def test_scores_are_those_of_score(backend, method):
-    (x, new), options = with_copies_and_ties(), needs(method) | {"scale": "robust"}
+    (x, new), options = with_copies_and_ties(), {"scale": "robust"}
     model = Detector(method, novelty=True, engine=backend.engine, **options).fit(backend.array(x))
     np.testing.assert_allclose(model.scores_, gpuoutlier.score(x, method, **options), 1e-9, 1e-12)
     expected, given = gpuoutlier.score(new, method, reference=x, **options), backend.array(new)
@@ -111,8 +106,8 @@ def test_novelty_chooses_the_methods():
 @pytest.mark.parametrize("engine", ["auto", "array"])
 def test_a_model_owns_its_data(method, engine):
     x, new = rows(), rows(9, seed=1)
-    model = Detector(method, novelty=True, engine=engine, **needs(method)).fit(x)
-    expected = -gpuoutlier.score(new, method, reference=x, **needs(method))
+    model = Detector(method, novelty=True, engine=engine).fit(x)
+    expected = -gpuoutlier.score(new, method, reference=x)
     x[:] = 0
     for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         np.testing.assert_allclose(twin.score_samples(new), expected, 1e-9, 1e-12)
@@ -122,16 +117,16 @@ def test_a_model_owns_its_data(method, engine):
 @every_method
 def test_threads_share_a_model_from_its_first_use(method):
     x, batches = rows(), [rows(5, seed=seed) for seed in range(1, 17)]
-    model = pickle.loads(pickle.dumps(Detector(method, novelty=True, **needs(method)).fit(x)))
+    model = pickle.loads(pickle.dumps(Detector(method, novelty=True).fit(x)))
     with ThreadPoolExecutor(8) as pool:
         scores = np.concatenate(list(pool.map(model.score_samples, batches)))
-    expected = gpuoutlier.score(np.vstack(batches), method, reference=x, **needs(method))
+    expected = gpuoutlier.score(np.vstack(batches), method, reference=x)
     np.testing.assert_allclose(-scores, expected, 1e-9, 1e-12)
 
 
 @every_method
 def test_new_rows_leave_the_model_as_it_was(method, monkeypatch):
-    model = Detector(method, novelty=True, memory=2**22, **needs(method)).fit(rows())
+    model = Detector(method, novelty=True, memory=2**22).fit(rows())
     forbid_own_search(monkeypatch)
     first, graph = model.score_samples(rows(seed=1)), model._fitted.prepare(1)[1]
     held = graph.run.held
@@ -194,15 +189,11 @@ def clean(kind, columns, seed=0):
     return getattr(np.random.default_rng(seed), kind)(size=(1000, columns))
 
 
-def detector_for(method, x):
-    return Detector(method, novelty=True, **needs(method, np.median(gpuoutlier.score(x, "kth"))))
-
-
 @every_method
 @pytest.mark.parametrize(("kind", "columns"), [("normal", 1), ("normal", 8), ("uniform", 2), ("uniform", 30)])
 def test_the_default_cut_flags_few_clean_rows(method, kind, columns):
     x = clean(kind, columns)
-    assert detector_for(method, x).fit(x).is_outlier_.mean() <= 0.02
+    assert Detector(method).fit(x).is_outlier_.mean() <= 0.02
 
 
 @every_method
@@ -210,7 +201,8 @@ def test_the_default_cut_flags_few_clean_rows(method, kind, columns):
 def test_the_default_cut_flags_planted_rows(method, kind, planted):
     x, far = clean(kind, 3), rows(planted)
     far *= 20 * x.std() / np.linalg.norm(far, axis=1, keepdims=True)
-    model = detector_for(method, x).fit(np.vstack([x, far]))
+    # At its default radius, db finds many clean rows just as alone as the planted ones.
+    model = Detector(method, radius=2 * x.std() if method == "db" else None).fit(np.vstack([x, far]))
     assert model.is_outlier_[1000:].all()
     assert model.is_outlier_[:1000].mean() <= 0.02
 
@@ -223,6 +215,11 @@ def test_a_gap_lets_the_default_cut_flag_many(columns, planted):
     flagged = Detector().fit(np.vstack([clean("normal", columns), far])).is_outlier_
     assert flagged[1000:].all()
     assert flagged[:1000].mean() <= 0.02
+
+
+def test_the_default_cut_on_few_rows():
+    assert Detector().fit_predict([[0], [1], [2], [3], [4], [5], [6], [50]]).tolist() == [1] * 7 + [-1]
+    assert np.mean([Detector().fit(rows(50, 1, seed)).is_outlier_.mean() for seed in range(50)]) <= 0.02
 
 
 @pytest.mark.parametrize("case", [cases.mostly_one_row, cases.decimal_grid, cases.binary, cases.one_hot])
@@ -240,7 +237,7 @@ def test_p_values_by_hand():
 @every_method
 def test_p_values_keep_their_level(method):
     """At so small a k, ranking among the fitted rows' own ratio scores flags half as many again."""
-    models = [Detector(method, 3, **needs(method)).fit(rows(200, 6, seed)) for seed in range(10)]
+    models = [Detector(method, 3).fit(rows(200, 6, seed)) for seed in range(10)]
     p = np.concatenate([model.p_values(rows(300, 6, 10 + seed)) for seed, model in enumerate(models)])
     assert (p <= 0.05).mean() < 0.07
     assert (p <= 0.3).mean() < 0.34
@@ -268,6 +265,8 @@ def test_p_values_say_when_half_of_the_rows_are_too_few():
         ({"novelty": "no"}, ValueError, "unknown novelty 'no'"),
         ({"method": "forest"}, ValueError, "unknown method 'forest'"),
         ({"radius": 1.0}, TypeError, "unknown option 'radius'; with knn"),
+        ({"method": "db", "radius": -1}, ValueError, "radius must be above 0"),
+        ({"method": "knnlof", "regions": [0, 1]}, ValueError, "regions has 2 labels for 200 rows"),
         ({"k": 200}, ValueError, "k=200 needs at least 201 rows"),
     ],
 )

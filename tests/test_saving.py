@@ -14,7 +14,7 @@ from gpuoutlier.methods import METHODS
 from gpuoutlier.metrics import METRICS
 
 from . import cases
-from .test_detector import forbid_own_search, needs, rows, with_copies_and_ties
+from .test_detector import forbid_own_search, rows, with_copies_and_ties
 
 VERSION_1 = Path(__file__).parent / "models" / "version_1.npz"
 
@@ -36,7 +36,7 @@ def assert_same(loaded, model, new):
 def test_a_model_from_any_back_end_opens_without_a_search(backend, method, path, monkeypatch):
     x, new = with_copies_and_ties()
     model = Detector(method, contamination=0.1, novelty=True, scale="standard", engine=backend.engine)
-    model.set_params(**needs(method)).fit(backend.array(x)).save(path)
+    model.fit(backend.array(x)).save(path)
     forbid_own_search(monkeypatch)
     assert_same(gpuoutlier.load(path, engine="auto"), model, new)
 
@@ -48,6 +48,43 @@ def test_every_metric(metric, path, monkeypatch):
     model.save(path)
     forbid_own_search(monkeypatch)
     assert_same(gpuoutlier.load(path, engine="array"), model, new)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("db", {"radius": np.float32(0.5)}),
+        ("rdos", {"bandwidth": 2}),
+        ("loop", {"extent": 3.0}),
+        ("knnlof", {"regions": 3}),
+        ("knnlof", {"regions": np.arange(140) % 3 - 1}),
+    ],
+)
+def test_options_survive(method, options, path):
+    x, new = with_copies_and_ties()
+    model = Detector(method, 5, novelty=True, **options).fit(x)
+    model.save(path)
+    np.testing.assert_allclose(
+        -model.score_samples(new), gpuoutlier.score(new, method, 5, reference=x, **options)
+    )
+    assert_same(gpuoutlier.load(path), model, new)
+    np.testing.assert_array_equal(gpuoutlier.load(path).p_values(new), model.p_values(new))
+
+
+def test_a_model_owns_its_text_labels(path):
+    labels = pd.Series(np.where(rows()[:, 0] > 0, "east", "west"), dtype=object)
+    model = Detector("knnlof", 5, novelty=True, regions=labels).fit(rows())
+    expected = gpuoutlier.score(rows(seed=1), "knnlof", 5, reference=rows(), regions=labels)
+    labels[:] = "east"
+    model.save(path)
+    np.testing.assert_allclose(-gpuoutlier.load(path).score_samples(rows(seed=1)), expected, 1e-9)
+
+
+def test_ties_of_a_few_centimetres_survive(path):
+    x, new = np.split([48.85, 2.35] + np.random.default_rng(0).integers(-9, 9, (240, 2)) * 2.0**-20, [200])
+    model = Detector("lof", 4, novelty=True, metric="haversine").fit(x)
+    model.save(path)
+    assert_same(gpuoutlier.load(path), model, new)
 
 
 @pytest.mark.parametrize("case", cases.HARD)

@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..inputs import Table
 from ..kernels import TIE
 from ..methods import METHODS
-from .fitted import Fitted
+from .fitted import Fitted, plain_options
 from .saving import Model
 
 
@@ -35,12 +35,13 @@ def of(model: Model) -> Calibration:
     The other methods flatter a fitted row, which has a say in its own neighbours' statistics. For those,
     half of the rows are fitted again and the other half are scored as new.
     """
-    whole = model.fitted
-    if METHODS[whole.method].of_distances is not None:
+    whole, method = model.fitted, METHODS[model.fitted.method]
+    if method.of_distances is not None:
         return Calibration(whole, np.sort(model.scores))
     # This generator's stream is frozen, so a saved model splits alike under every NumPy.
     kept, others = np.array_split(np.random.RandomState(0).permutation(len(whole.rows)), 2)
-    options = {name: value[kept] if np.ndim(value) else value for name, value in whole.options.items()}
+    given = plain_options(model.options)
+    options = method.check({name: value[kept] if np.ndim(value) else value for name, value in given.items()})
     space = whole.prepare(1)[0]
     try:
         with space.place.enter():

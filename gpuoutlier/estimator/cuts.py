@@ -11,6 +11,7 @@ from ..kernels import TIE
 
 FENCE = 1.5
 TAIL = 0.015
+FEW_ROWS = 30
 
 # A fence needs room above the bulk. These methods crowd their outliers under a ceiling, so they are
 # judged on a scale that grows with distance. Each pair is the way there and the way back, for n rows.
@@ -47,8 +48,9 @@ def automatic(scores: Array, distinct: Array, method: str) -> float:
     lower, median, upper = np.quantile(sizes, (0.25, 0.5, 0.75))
     fence = upper + FENCE * (upper - lower)
     # A clear gap is wider than the whole way up to it from the median, and is no mere step of a grid.
-    below, above = sizes[:-1], sizes[1:]
-    gaps = (above > fence) & (above - below > np.maximum(below - median, abs(median) / 2))
+    # Among few rows, chance alone leaves wide ones.
+    below, above, doubt = sizes[:-1], sizes[1:], 1 + FEW_ROWS / len(scores)
+    gaps = (above > fence) & (above - below > np.maximum(doubt * (below - median), abs(median) / 2))
     tail = np.quantile(scores, 1 - TAIL, method="higher")
     return _past_ties(max(back(fence, len(scores)), ranked[:-1][gaps].min(initial=tail)))
 

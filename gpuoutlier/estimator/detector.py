@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from typing import Any, Self
 
-import array_api_compat as compat
 import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
@@ -13,10 +12,11 @@ from sklearn.utils.metaestimators import available_if
 from .. import arrays as ax
 from .. import inputs, job
 from ..arrays import Array
+from ..methods.distance import usual_radius
 from ..search.graph import Graph
 from . import conformal, cuts, saving
 from .base import Estimator
-from .fitted import Fitted
+from .fitted import Fitted, plain_options
 
 OPTIONS = ("radius", "bandwidth", "extent", "regions")
 MACHINE = ("device", "engine", "threads", "memory", "progress")
@@ -94,20 +94,25 @@ class Detector(OutlierMixin, Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Copy the rows of ``X``, score them, and place the cut. ``y`` is ignored."""
-        options = {name: _own(value) for name in OPTIONS if (value := getattr(self, name)) is not None}
-        method, settings = job.choose_method(self.method, options, shared=False), self._settings()
+        given = {name: value for name in OPTIONS if (value := getattr(self, name)) is not None}
+        method, settings = job.choose_method(self.method, given, shared=False), self._settings()
         contamination = cuts.check(self.contamination)
         inputs.one_of(self.novelty, (False, True), "novelty")
-
-        def measure(graph: Graph) -> tuple[Array, Array]:
-            scores = ax.to_numpy(method.score(graph, **options))
-            return scores, scores[ax.to_numpy(graph.rows.reference.index.order)]
-
         table = self._read_to_fit(X, settings)
-        fitted, (scores, distinct) = Fitted.fit(table, settings, method.name, self.k, options, measure)
+        options = method.check(given, settings.metric, table.values.shape[0])
+
+        def measure(graph: Graph) -> tuple[Array, Array, dict[str, float]]:
+            scores = ax.to_numpy(method.score(graph, **options))
+            # This default takes a search to find, so the model keeps it.
+            radius = graph.remember(usual_radius) if method.name == "db" and not options else 0
+            distinct = scores[ax.to_numpy(graph.rows.reference.index.order)]
+            return scores, distinct, {"radius": radius} if radius else {}
+
+        fitted, (scores, distinct, found) = Fitted.fit(table, settings, method.name, self.k, options, measure)
+        fitted.options = options | found
         automatic = cuts.automatic(scores, distinct, method.name)
         threshold = automatic if isinstance(contamination, str) else cuts.by_share(scores, contamination)
-        return self._adopt(saving.Model(fitted, self.k, scores, contamination, threshold, automatic))
+        return self._adopt(saving.Model(fitted, self.k, options, scores, contamination, threshold, automatic))
 
     def recut(self, contamination: float | str) -> Self:
         """Set ``contamination`` and move the cut, as a new fit would, without a search."""
@@ -190,19 +195,10 @@ def load(path: str | os.PathLike[str], **machine: Any) -> Detector:
     job.Settings(**machine)
     model, novelty = saving.read(path, machine)
     fitted = model.fitted
-    parameters = vars(fitted.settings) | copy.deepcopy(fitted.options)
+    parameters = vars(fitted.settings) | copy.deepcopy(plain_options(model.options))
     detector = Detector(
         fitted.method, model.k, contamination=model.contamination, novelty=novelty, **parameters
     )
     if novelty:
         fitted.prepare(1)  # so that a server's first request is as quick as the rest
     return detector._adopt(model)
-
-
-def _own(option: Any) -> Any:
-    """An option as a plain number, or as a NumPy array that no caller can reach."""
-    if isinstance(option, np.generic):
-        return option.item()
-    if isinstance(option, str) or not (hasattr(option, "__len__") or hasattr(option, "shape")):
-        return option
-    return np.array(ax.to_numpy(option) if compat.is_array_api_obj(option) else option)

@@ -14,6 +14,7 @@ from ..inputs import Table
 from ..job import Settings, Space
 from ..kernels import array as array_engine
 from ..methods import METHODS
+from ..methods.regions import Labels
 from ..run import Run
 from ..search.dataset import NewRows
 from ..search.graph import Graph
@@ -115,6 +116,11 @@ class Fitted:
             if self.saved_edges is not None:
                 edge_lists.restore(graph, self.saved_edges, space)
         return space, graph
+
+
+def plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    """A method's checked options as numbers and arrays."""
+    return {name: value.codes if isinstance(value, Labels) else value for name, value in options.items()}
 
 
 def _own_copy(table: Table, run: Run) -> Array:

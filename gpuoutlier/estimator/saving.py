@@ -17,7 +17,7 @@ from .. import __version__, files, inputs, job
 from ..arrays import Array
 from . import cuts
 from .edges import Edges
-from .fitted import Fitted
+from .fitted import Fitted, plain_options
 
 FORMAT, VERSION = "gpuoutlier.Detector", 1
 EDGES = ("graph_rows", "graph_sizes", "graph_neighbors")
@@ -29,7 +29,8 @@ class Model(NamedTuple):
 
     fitted: Fitted
     k: int | None
-    """As it was asked for."""
+    options: dict[str, Any]
+    """Like ``k``, as they were asked for. ``fitted`` has those that were used."""
     scores: Array
     contamination: float | str
     threshold: float
@@ -41,7 +42,7 @@ def write(path: str | os.PathLike[str], model: Model, novelty: bool) -> None:
     arrays = {"rows": fitted.rows, "scores": model.scores}
     if edges := fitted.edges():
         arrays |= zip(EDGES, edges, strict=True)
-    options = dict(fitted.options)
+    options = plain_options(model.options)
     if isinstance(options.get("regions"), np.ndarray):
         arrays["regions"] = options.pop("regions")
     settings = {name: getattr(fitted.settings, name) for name in SETTINGS}
@@ -54,6 +55,7 @@ def write(path: str | os.PathLike[str], model: Model, novelty: bool) -> None:
         "k": model.k,
         "k_used": fitted.k,
         "options": options,
+        "defaults_used": {name: value for name, value in fitted.options.items() if name not in model.options},
         "settings": settings | {"device": settings["device"] and str(settings["device"])},
         "novelty": novelty,
         "contamination": model.contamination,
@@ -111,6 +113,7 @@ def _version_1(
     rows, scores = arrays["rows"], arrays["scores"]
     options = metadata["options"] | ({"regions": arrays["regions"]} if "regions" in arrays else {})
     method = job.choose_method(metadata["method"], options, shared=False)
+    options = method.check(options, metadata["settings"]["metric"], len(rows))
     k = job.choose_k(method, metadata["k_used"], len(rows), len(rows))
     columns = None if metadata["columns"] is None else list(_hashable(metadata["columns"]))
     edges = Edges(*(arrays[key] for key in EDGES)) if EDGES[0] in arrays else None
@@ -123,9 +126,11 @@ def _version_1(
     ):
         raise ValueError("its arrays do not fit together")
     settings = job.Settings(**metadata["settings"] | machine)
-    fitted = Fitted(rows, columns, settings, method.name, k, options, edges)
+    fitted = Fitted(
+        rows, columns, settings, method.name, k, options | method.check(metadata["defaults_used"]), edges
+    )
     thresholds = float(metadata["threshold"]), float(metadata["automatic_threshold"])
-    model = Model(fitted, metadata["k"], scores, cuts.check(metadata["contamination"]), *thresholds)
+    model = Model(fitted, metadata["k"], options, scores, cuts.check(metadata["contamination"]), *thresholds)
     return model, bool(metadata["novelty"])
 
 
