@@ -1,17 +1,22 @@
 """Data frames and series of any library that narwhals knows: their columns in, a series out."""
 
 import dataclasses
+import math
 import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
+import numpy as np
 
 from . import arrays as ax
 from .arrays import Array
 
 MOST_NAMES = 8
+FEW_VALUES = 2**16
+# Any mix of these types meets in one that loses no more than float64 does.
+PLAIN = {nw.Float64, nw.Float32, nw.Int64, nw.Int32}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Frame(NamedTuple):
 def read(x: Any, name: str, wanted: Sequence[Hashable] | None) -> Frame | None:
     """The columns of ``x``, in the ``wanted`` order if any. None if ``x`` is no frame or series."""
     if nw.dependencies.is_pandas_like_dataframe(x):
-        _refuse_repeats(list(x.columns), name)
+        _refuse_repeats(x.columns.tolist(), name)
     elif arrow := sys.modules.get("pyarrow"):
         if isinstance(x, arrow.Table | arrow.RecordBatch):
             _refuse_repeats(x.column_names, name)
@@ -62,18 +67,31 @@ def read(x: Any, name: str, wanted: Sequence[Hashable] | None) -> Frame | None:
     frame = nw.from_native(x, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy {type(x).__name__}; collect it into a data frame first")
-    names: list[Hashable] | None
-    if isinstance(frame, nw.Series):
-        names, columns = [frame.name] if frame.name else None, [frame]
-    elif isinstance(frame, nw.DataFrame):
-        names, columns = list(frame.columns), list(frame.iter_columns())
-        if wanted is not None:
-            names, columns = list(wanted), [columns[i] for i in _match(names, wanted, name)]
-    else:
+    if not isinstance(frame, nw.Series | nw.DataFrame):
         return None
-    _refuse_other_types(columns, name)
     labels = Labels(frame.implementation, nw.maybe_get_index(frame), len(frame))
-    return Frame(names, [_values(column, name) for column in columns], labels)
+    if isinstance(frame, nw.Series):
+        return Frame([frame.name] if frame.name else None, _one_by_one([frame], name), labels)
+    names: list[Hashable] = list(frame.columns)
+    order = range(len(names)) if wanted is None else _match(names, wanted, name)
+    columns = _at_once(frame) or _one_by_one(list(frame.iter_columns()), name)
+    return Frame([names[i] for i in order], [columns[i] for i in order], labels)
+
+
+def _at_once(frame: nw.DataFrame[Any]) -> list[Array] | None:
+    """The columns of a few plain rows, for which a visit to each column would cost more than the search."""
+    if 0 < math.prod(frame.shape) <= FEW_VALUES and all(
+        type(kind) in PLAIN for kind in frame.schema.values()
+    ):
+        values = frame.to_numpy()
+        if values.dtype != object and not np.isnan(values).any():
+            return list(values.T)
+    return None
+
+
+def _one_by_one(columns: Sequence[nw.Series[Any]], name: str) -> list[Array]:
+    _refuse_other_types(columns, name)
+    return [_values(column, name) for column in columns]
 
 
 def _refuse_repeats(names: Sequence[Hashable], name: str) -> None:

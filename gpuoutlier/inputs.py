@@ -101,13 +101,12 @@ def _check_shape(shape: tuple[int, ...], name: str) -> int:
 
 def _from_frame(frame: "Frame", name: str, memory: int | None) -> Table:
     shape = frame.labels.rows, len(frame.columns)
-    count, columns = _check_shape(shape, name), []
-    for position, column in enumerate(frame.columns):
-        label = _column(frame.names, position)
+    count, columns = _check_shape(shape, name), list(frame.columns)
+    for position, column in enumerate(columns):
         if column.dtype == object:
-            column = _from_objects(column[:, None], name, label)[:, 0]
-        _check_type(np, column.dtype, f"{label} of {name}")
-        columns.append(column)
+            columns[position] = _from_objects(column[:, None], name, _column(frame.names, position))[:, 0]
+        elif column.dtype.kind not in "biuf":
+            _check_type(np, column.dtype, f"{_column(frame.names, position)} of {name}")
     narrow = all(_fits_float32(np, dtype) for dtype in {column.dtype for column in columns})
     Run(memory=memory).require(count * (4 if narrow else 8), f"the columns of {name} as one array")
     values = np.empty(shape, np.float32 if narrow else np.float64)
