@@ -7,7 +7,7 @@ from ..arrays import Array
 from ..search.dataset import SMALLEST
 from ..search.graph import Graph
 from ..search.neighborhoods import Neighborhoods
-from ..search.ranges import Balls
+from ..search.ranges import Ranges
 
 
 def knn(hoods: Neighborhoods) -> Array:
@@ -23,7 +23,7 @@ def kth(hoods: Neighborhoods) -> Array:
 def db(graph: Graph, *, radius: float | None = None) -> Array:
     """The share of the reference's rows that lie farther than ``radius`` (Knorr and Ng 1998)."""
     radius = graph.reference.remember(usual_radius) if radius is None else radius
-    near = graph.reference.remember(_balls, radius).count(graph.rows.queries, graph.run)
+    near = graph.reference.remember(_ranges, radius).count(graph.rows.queries, graph.run)
     return (graph.rows.reference.size - near) / graph.rows.reference.size
 
 
@@ -34,11 +34,11 @@ def usual_radius(graph: Graph) -> float:
     return radius
 
 
-def _balls(graph: Graph, radius: float) -> Balls:
+def _ranges(graph: Graph, radius: float) -> Ranges:
     rows = graph.rows.reference
     if radius > 0 and radius * rows.unit < SMALLEST and not rows.metric.resolution:
         raise ValueError(
             f"radius={radius} is too small for float64 distances beside the largest value "
             f"({rows.magnitude:.3g}); replace fill values or use a larger radius"
         )
-    return Balls(rows, ax.full(rows.distinct, radius, rows.leaders), graph.run)
+    return Ranges(rows, ax.full(rows.distinct, radius, rows.leaders), graph.run)

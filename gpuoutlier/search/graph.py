@@ -10,7 +10,7 @@ from ..run import Run
 from .dataset import Dataset, NewRows
 from .exact import PLACE_BYTES, Searcher
 from .neighborhoods import Links, Neighborhoods
-from .ranges import Balls
+from .ranges import Ranges
 
 
 class Graph:
@@ -84,7 +84,7 @@ class Graph:
         A new row is a neighbour of each row whose k-distance reaches it, its twin apart.
         """
         if self.reference is not self:
-            yield self.reference.remember(_k_balls).links(self.rows.queries, self.run)
+            yield self.reference.remember(_k_ranges).links(self.rows.queries, self.run)
             return
         # A batch is summed into a value for every row, so it should have as many links as there are rows.
         self.run.require(96 * self.rows.queries.size, "the reverse neighbours")
@@ -136,5 +136,5 @@ def k_distance(graph: Graph) -> Array:
     return graph.map(lambda hoods: hoods.k_distance)
 
 
-def _k_balls(graph: Graph) -> Balls:
-    return Balls(graph.rows.reference, graph.k_distance, graph.run)
+def _k_ranges(graph: Graph) -> Ranges:
+    return Ranges(graph.rows.reference, graph.k_distance, graph.run)

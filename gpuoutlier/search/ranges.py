@@ -49,7 +49,7 @@ class Tile(NamedTuple):
     """How many rows, by their counts, are known to hold all of these queries."""
 
 
-class Balls:
+class Ranges:
     """A ball holds what lies within its radius or is tied with it."""
 
     def __init__(self, reference: Dataset, radii: Array, run: Run) -> None:
