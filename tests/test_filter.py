@@ -51,7 +51,7 @@ def test_no_row_under_the_floor_is_left_out(case, dtype):
     truth = np.array([oracle.distances_from(row, oracle.as_rows(points)) for row in oracle.as_rows(points)])
     np.fill_diagonal(truth, np.inf)
     for t in (1e-5, 0.02):
-        sifter = Sifter(data.index.filter(dtype, run), t)
+        sifter = Sifter(data.index.filter(dtype, run), t, 2.5)
         for found in (sifter.sift(queries, 5, 40, run), sifter.survey(5, 40, run)(queries)):
             best = rerank(points, data.index.norm, queries, found, 40)
             listed = np.count_nonzero(best.distances < best.floor[:, None] * (1 - 1e-13), axis=1)

@@ -37,6 +37,7 @@ class Route(NamedTuple):
     t: float = 0.0
     spare: int = 0
     """How many more than k candidates nearly all queries will have."""
+    caution: float = 2.5
 
     def room(self, width: int) -> int:
         return (width + self.spare) * 3 // 2 + 32
@@ -83,9 +84,10 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
             best = min(best, route._replace(cost=route.cost + sifting(dtype) + failing * retry), key=_cost)
     if best.dtype is np.float32:
         return _tree(min(best.cost, walk_cost(n, 0, columns)))
-    finer = Route(np.int16, 2 * sifting(np.int16), min(best.t / 32, 0.1), 4 * best.spare + k)
+    again = best._replace(spare=4 * best.spare + k, caution=8.0)
+    finer = again._replace(dtype=np.int16, cost=2 * sifting(np.int16), t=best.t / 32)
     useful = best.dtype is np.int8 and finer.cost < (walking or np.inf)
-    return [best, *[finer] * useful, *_tree(walking or walk_cost(n, 0, columns))]
+    return [best, again, *[finer] * useful, *_tree(walking or walk_cost(n, 0, columns))]
 
 
 def _cost(route: Route) -> float:
@@ -118,7 +120,7 @@ def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: 
     (n, columns), reference = index.points.shape, index.filter(dtype, run)
     some = queries.part(np.arange(count := min(queries.size, 24)) * queries.size // count)
     width = min(6 * k + 100, n - queries.own) or 1
-    found = Sifter(reference, USUAL_T[dtype]).sift(some, width, width + 1, run)
+    found = Sifter(reference, USUAL_T[dtype], 2.5).sift(some, width, width + 1, run)
     near = rerank(index.points, index.norm, some, found, width)
     squares = (near.distances * reference.frame.scale) ** 2
     kth = squares[:, min(k, width) - 1, None]

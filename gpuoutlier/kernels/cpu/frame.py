@@ -1,13 +1,13 @@
 """Moving rows to where low precision serves them best."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays import Array
+from . import vectors as v
 from .compiler import inline
-from .vectors import item
 
 SAMPLE = 63
 
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
 
 
 @inline
-def framed(frame: Frame, value: float, column: int) -> float:
-    moved = (value - item(frame.centre, column)) * frame.scale
-    moved = moved if moved < frame.edge else frame.edge
-    return moved if moved > -frame.edge else -frame.edge
+def framed(frame: Frame, values: Any, column: int) -> Any:
+    """Some values of one column, in float64."""
+    moved = (v.convert(values, np.float64) - v.item(frame.centre, column)) * frame.scale
+    return v.maximum(v.minimum(moved, frame.edge), -frame.edge)

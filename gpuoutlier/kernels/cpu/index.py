@@ -37,10 +37,10 @@ class TreeIndex:
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {**vars(self), "_made": dict(self._made), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _made={}, _lock=threading.RLock())
+        vars(self).update(state, _lock=threading.RLock())
 
     def locate(self, points: Array) -> Array:
         return splits.locate(self.tree, points)
@@ -59,7 +59,12 @@ class TreeIndex:
         return self.once(dtype, lambda: Filter.of(self.points, dtype, run))
 
     def sifter(self, route: Route, run: Run) -> Sifter:
-        return self.once((route.dtype, route.t), lambda: Sifter(self.filter(route.dtype, run), route.t))
+        return self.once(route, lambda: Sifter(self.filter(route.dtype, run), route.t, route.caution))
+
+    def sieve(self, run: Run) -> Any:
+        from .sieve import TreeSieve
+
+        return TreeSieve(self.tree, self.leaves(np.float32, run), self.norm, run)
 
     def plan(self, queries: Queries, k: int, run: Run) -> Plan:
         job = k, queries.own, queries.size.bit_length(), choice.FORCED

@@ -4,13 +4,14 @@ A list holds every row offered so far whose *key* is under the list's limit. Cut
 its length and never sorts, so the cost of a candidate hardly grows with k.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays import Array
 from . import vectors as v
 from .compiler import inline, long, rarely
+from .tasks import aligned
 from .vectors import LANES, item, load, put
 
 PIVOTS = 16
@@ -29,12 +30,12 @@ class Lists(NamedTuple):
     """The most that a list keeps when it is cut back, whatever its limit would allow."""
 
     @classmethod
-    def empty(cls, rows: int, room: int, dtype: type) -> "Lists":
-        shape = rows, cls.capacity(room)
-        fill, due = np.zeros(rows, np.int32), np.zeros(rows, np.int32)
-        return cls(
-            np.empty(shape, dtype), np.empty(shape, np.int32), fill, np.full(rows, np.inf, dtype), due, room
+    def empty(cls, rows: int, room: int, dtype: Any) -> "Lists":
+        keys, names = (
+            aligned(rows * cls.capacity(room), kind).reshape(rows, -1) for kind in (dtype, np.int32)
         )
+        fill, due = np.zeros(rows, np.int32), np.zeros(rows, np.int32)
+        return cls(keys, names, fill, np.full(rows, np.inf, dtype), due, room)
 
     @staticmethod
     def capacity(room: int) -> int:
@@ -67,13 +68,16 @@ def _pivot(keys: Array, at: int, count: int, rank: int) -> tuple[float, int, flo
 
 @inline
 def select(keys: Array, at: int, count: int, rank: int, slack: int, scratch: Array) -> float:
-    """A key whose rank is between ``rank`` and ``rank + slack``: quickselect with many pivots at once."""
+    """A key whose rank is between ``rank`` and ``rank + slack``, or infinity if there are too few.
+
+    This is quickselect with many pivots at once.
+    """
     found = keys.dtype.type(np.inf)
-    while True:
+    while count >= rank:  # in a later round, fewer means that the rank falls among the ties of ``found``
         low, below, high, through = _pivot(keys, at, count, rank)
         found = min(found, high)
         if through <= rank + slack:
-            return found
+            break
         between = 0
         for i in range(0, count, LANES):
             some = load(keys, at + i, LANES)
@@ -81,37 +85,21 @@ def select(keys: Array, at: int, count: int, rank: int, slack: int, scratch: Arr
             v.store_chosen(scratch, between, some, chosen)
             between += v.count_bits(chosen)
         keys, at, count, rank = scratch, 0, between, rank - below
-        if count < rank:  # the rank falls among the ties of ``high``
-            return found
+    return found
 
 
 @inline
-def cut_back(
-    lists: Lists, row: int, rank: int, slack: int, margin: tuple[float, float, float], scratch: Array
-) -> None:
-    """Lower a list's limit to its key of this rank, plus a margin of a + b sqrt(key) + c key."""
-    keys, names, at, count = (
-        lists.keys,
-        lists.names,
-        row * lists.keys.shape[1],
-        long(item(lists.fill, row)),
-    )
-    if count >= rank:
-        key = select(keys, at, count, rank, slack, scratch)
-        size = max(key, 0.0)
-        put(
-            lists.limit,
-            row,
-            min(item(lists.limit, row), key + margin[0] + margin[1] * np.sqrt(size) + margin[2] * size),
-        )
-        limit, kept = item(lists.limit, row), 0
-        for i in range(0, count, LANES):
-            some = load(keys, at + i, LANES)
-            chosen = v.bits(some < limit) & first_lanes(count - i)
-            v.store_chosen(names, at + kept, load(names, at + i, LANES), chosen)
-            v.store_chosen(keys, at + kept, some, chosen)
-            kept += v.count_bits(chosen)
-        count = kept
+def cut_back(lists: Lists, row: int, limit: float, rank: int, scratch: Array) -> None:
+    """Lower a list's limit, and drop what is not under it."""
+    keys, names, at, count = lists.keys, lists.names, row * lists.keys.shape[1], long(0)
+    put(lists.limit, row, min(item(lists.limit, row), limit))
+    under, fill = item(lists.limit, row), item(lists.fill, row)
+    for i in range(0, fill, LANES):
+        some = load(keys, at + i, LANES)
+        chosen = v.bits(some < under) & first_lanes(fill - i)
+        v.store_chosen(names, at + count, load(names, at + i, LANES), chosen)
+        v.store_chosen(keys, at + count, some, chosen)
+        count += v.count_bits(chosen)
     if count > lists.room:
         put(lists.limit, row, _keep_smallest(keys, names, at, count, lists.room, scratch))
         count = lists.room

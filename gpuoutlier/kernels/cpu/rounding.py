@@ -18,7 +18,7 @@ from ...run import Run
 from . import vectors as v
 from .compiler import AVX512, kernel
 from .frame import Frame
-from .tasks import frozen, shares
+from .tasks import aligned, frozen, shares
 from .vectors import DOUBLES, LANES, load
 
 ROWS, PANEL = 6, 4 * LANES if AVX512 else 2 * LANES
@@ -94,7 +94,7 @@ def _round(
         v.prefetch(points, order[min(row + 2, stop - 1)] * columns)
         top = squares = v.splat(0.0, DOUBLES)
         for j in range(0, len(moved), DOUBLES):
-            at, left = min(j, columns - 1), max(columns - j, 0)
+            at, left = min(j, columns), max(columns - j, 0)
             values = v.convert(load(points, order[row] * columns + at, DOUBLES, left), np.float64)
             values = (values - load(frame.centre, at, DOUBLES, left)) * frame.scale
             values = v.maximum(v.minimum(values, frame.edge), -frame.edge)
@@ -115,7 +115,10 @@ def _round(
 def panels(rows: Rounded, dtype: type, run: Run) -> Array:
     """The words of each panel of rows, transposed: one load then serves a row in every lane."""
     by_row = rows.words.reshape(-1, PANEL, rows.words.shape[1]).transpose(0, 2, 1)
-    by_word, flip = np.empty(by_row.shape, np.int32), np.int32(-0x7F7F7F80 if dtype is np.int8 else 0)
+    by_word, flip = (
+        aligned(by_row.size, np.int32).reshape(by_row.shape),
+        np.int32(-0x7F7F7F80 if dtype is np.int8 else 0),
+    )
     run.map(
         lambda part: np.bitwise_xor(by_row[part], flip, by_word[part]),
         shares(len(by_row), by_row[0].size, run),

@@ -1,5 +1,7 @@
 """Handing work to kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from ...arrays import Array
@@ -29,3 +31,9 @@ def frozen(x: Array, dtype: type | None = None) -> Array:
 def constant(number: int) -> tuple[int, ...]:
     """A small number that kernels are compiled for. They read it as ``len(...)``, a part of its type."""
     return (0,) * number
+
+
+def aligned(size: int, dtype: Any) -> Array:
+    """An array that starts on a cache line."""
+    spare = np.empty(size + 16, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][:size]

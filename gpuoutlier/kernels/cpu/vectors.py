@@ -1,4 +1,4 @@
-"""SIMD vectors for Numba. All LLVM lives here, so that the kernels above read as Python.
+"""SIMD vectors for Numba. LLVM ends here, so that the kernels above read as Python.
 
 A vector has any number of lanes, and LLVM spreads it over the registers that the CPU has. Arithmetic
 and comparisons work lane by lane, and a scalar on the right stands for itself in every lane. Memory is
@@ -7,123 +7,18 @@ addressed by flat offsets into contiguous arrays, which are checked under NUMBA_
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
 
 from .compiler import AVX2, AVX512, VNNI
+from .llvm import BIT, INT, LONG, Site, Vector, is_whole, operation, suffix
 
 LANES = 16 if AVX512 else 8
 """How many 32-bit values fill a register."""
 DOUBLES = LANES // 2
-
-BIT, INT, LONG = ir.IntType(1), ir.IntType(32), ir.IntType(64)
-
-
-class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(
-            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes)
-        )
-
-
-class Site(NamedTuple):
-    """One use of an operation, where its instructions are being written."""
-
-    context: Any
-    build: Any
-    kinds: Sequence[Any]
-    result: Any
-
-    def call(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.build.call(cgutils.get_or_insert_function(self.build.module, kind, name), arguments)
-
-    def shuffle(self, a: Any, lanes: Sequence[int], b: Any = None) -> Any:
-        return self.build.shuffle_vector(a, b or a, ir.VectorType(INT, len(lanes))(list(lanes)))
-
-    def splat(self, value: Any, lanes: int) -> Any:
-        return self.shuffle(
-            self.build.insert_element(ir.VectorType(value.type, 1)(None), value, INT(0)), [0] * lanes
-        )
-
-    def like_first(self, value: Any, position: int) -> Any:
-        """The argument at ``position``, made a vector like the first vector among the arguments."""
-        kind, like = self.kinds[position], next(kind for kind in self.kinds if _holds_numbers(kind))
-        if isinstance(kind, Vector):
-            return value
-        return self.splat(self.context.cast(self.build, value, kind, like.dtype), like.lanes)
-
-    def address(self, array: Any, at: Any, count: Any) -> Any:
-        """Where ``count`` elements start. The array and the offset are the first two arguments."""
-        assert self.kinds[0].layout == "C"
-        build, view = self.build, self.context.make_array(self.kinds[0])(self.context, self.build, array)
-        at = self.context.cast(build, at, self.kinds[1], types.int64)
-        if numba.config.BOUNDSCHECK:
-            for edge in (at, build.add(at, build.sub(count, LONG(1)))):
-                cgutils.do_boundscheck(self.context, build, edge, view.nitems)
-        return build.gep(view.data, [at])
-
-    def write(self, address: Any, value: Any) -> None:
-        self.build.store(value, self.build.bitcast(address, value.type.as_pointer()), align=1)
-
-    def compare(self, symbol: str, a: Any, b: Any) -> Any:
-        return (self.build.icmp_signed if _whole(a) else self.build.fcmp_ordered)(symbol, a, b)
-
-    def pick(self, symbol: str, a: Any, b: Any) -> Any:
-        return self.build.select(self.compare(symbol, a, b), a, b)
-
-    def fuse(self, name: str, a: Any, b: Any) -> Any:
-        if _whole(a):
-            return getattr(self.build, name)(a, b)
-        return getattr(self.build, "f" + name)(a, b, flags=["contract"])
-
-
-def _holds_numbers(kind: Any) -> bool:
-    return isinstance(kind, Vector) and kind.dtype != types.boolean
-
-
-def _whole(vector: Any) -> bool:
-    return isinstance(vector.type.element, ir.IntType)
-
-
-def _suffix(kind: Any) -> str:
-    return f"v{kind.count}{kind.element.intrinsic_name}"
-
-
-def operation(
-    result: Callable[..., Any], symbol: Any = None
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make ``emit(site, *values)`` callable in kernels. ``result`` maps argument types to its type."""
-
-    def register(emit: Callable[..., Any]) -> Callable[..., Any]:
-        class Typing(AbstractTemplate):  # type: ignore[misc]
-            key, prefer_literal = symbol or emit, True
-
-            def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
-                return result(*kinds)(*kinds) if symbol is None or isinstance(kinds[0], Vector) else None
-
-        def lower(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-            site = Site(context, builder, signature.args, signature.return_type)
-            return emit(site, *values) or context.get_dummy_value()
-
-        infer_global(Typing.key, types.Function(Typing))
-        lower_builtin(Typing.key, Vector if symbol else types.Any, types.VarArg(types.Any))(lower)
-        return emit
-
-    return register
 
 
 def _first(kind: Any, *others: Any) -> Any:
@@ -167,7 +62,7 @@ def maximum(site: Site, a: Any, b: Any) -> Any:
 
 
 def _unary(name: str) -> Callable[..., Any]:
-    return operation(_first)(lambda site, a: site.call(f"llvm.{name}.{_suffix(a.type)}", a.type, a))
+    return operation(_first)(lambda site, a: site.call(f"llvm.{name}.{suffix(a.type)}", a.type, a))
 
 
 absolute, square_root, rounded = map(_unary, ("fabs", "sqrt", "rint"))
@@ -221,9 +116,9 @@ def convert(site: Site, a: Any, dtype: Any) -> Any:
     old, new, kind = site.kinds[0].dtype, site.result.dtype, site.context.get_value_type(site.result)
     if old == new:
         return a
-    if _whole(a) != isinstance(new, types.Integer):
-        return (site.build.sitofp if _whole(a) else site.build.fptosi)(a, kind)
-    narrow, widen = ("trunc", "sext") if _whole(a) else ("fptrunc", "fpext")
+    if is_whole(a) != isinstance(new, types.Integer):
+        return (site.build.sitofp if is_whole(a) else site.build.fptosi)(a, kind)
+    narrow, widen = ("trunc", "sext") if is_whole(a) else ("fptrunc", "fpext")
     return getattr(site.build, narrow if new.bitwidth < old.bitwidth else widen)(a, kind)
 
 
@@ -254,34 +149,43 @@ def prefetch(site: Site, array: Any, at: Any) -> None:
 def load(site: Site, array: Any, at: Any, lanes: Any, count: Any = None) -> Any:
     """The elements from ``at`` on. With a count, no more than that are read and the other lanes are 0."""
     build, kind = site.build, site.context.get_value_type(site.result)
-    size = LONG(kind.count)
     if count is None:
-        return build.load(build.bitcast(site.address(array, at, size), kind.as_pointer()), align=1)
-    count = build.select(build.icmp_signed("<", count, size), count, size)
-    wanted = site.compare(
-        "<",
-        ir.VectorType(INT, kind.count)(list(range(kind.count))),
-        site.splat(build.trunc(count, INT), kind.count),
-    )
-    address = build.bitcast(site.address(array, at, count), kind.as_pointer())
-    return site.call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, address, INT(1), wanted, kind(None))
+        return build.load(
+            build.bitcast(site.address(array, at, LONG(kind.count)), kind.as_pointer()), align=1
+        )
+    address, wanted = site.some(array, at, count, kind.count)
+    return site.call(f"llvm.masked.load.{suffix(kind)}.p0", kind, address, INT(1), wanted, kind(None))
 
 
 @operation(_loaded)
 def sample(site: Site, array: Any, at: Any, lanes: Any, count: Any) -> Any:
-    """Evenly spaced ones of the ``count`` elements from ``at`` on: all of them, if there are lanes enough."""
-    build, kind = site.build, site.context.get_value_type(site.result)
-    first, values = site.address(array, at, count), kind(None)
-    for lane in range(kind.count):
-        offset = build.udiv(build.mul(count, LONG(2 * lane + 1)), LONG(2 * kind.count))
-        values = build.insert_element(values, build.load(build.gep(first, [offset])), INT(lane))
-    return values
+    """Evenly spaced ones of ``count`` elements: all of them, if there are lanes enough."""
+    build, halves = site.build, LONG(2 * site.result.lanes)
+    return site.gather(
+        array, at, count, lambda lane: build.udiv(build.mul(count, LONG(2 * lane + 1)), halves)
+    )
+
+
+@operation(_loaded)
+def column(site: Site, array: Any, at: Any, lanes: Any, count: Any, stride: Any) -> Any:
+    """``count`` elements that lie ``stride`` apart. The last one fills the other lanes."""
+    build, last = site.build, site.build.sub(count, LONG(1))
+
+    def offset(lane: int) -> Any:
+        return build.mul(build.select(build.icmp_signed("<", LONG(lane), last), LONG(lane), last), stride)
+
+    return site.gather(array, at, build.add(build.mul(last, stride), LONG(1)), offset)
 
 
 @operation(_nothing)
-def store(site: Site, array: Any, at: Any, values: Any) -> None:
+def store(site: Site, array: Any, at: Any, values: Any, count: Any = None) -> None:
+    """Store all lanes, or the first ``count``."""
     assert site.kinds[0].dtype == site.kinds[2].dtype
-    site.write(site.address(array, at, LONG(values.type.count)), values)
+    if count is None:
+        return site.write(site.address(array, at, LONG(values.type.count)), values)
+    address, wanted = site.some(array, at, count, values.type.count)
+    site.call(f"llvm.masked.store.{suffix(values.type)}.p0", ir.VoidType(), values, address, INT(1), wanted)
+    return None
 
 
 @operation(_nothing)
@@ -298,7 +202,7 @@ def store_chosen(site: Site, array: Any, at: Any, values: Any, chosen: Any) -> N
             part = site.call("llvm.x86.avx2.permd", words.type, words, _set_bits(site, mask))
         else:
             lanes = build.bitcast(build.trunc(mask, ir.IntType(step)), ir.VectorType(BIT, step))
-            name = f"llvm.experimental.vector.compress.{_suffix(part.type)}"
+            name = f"llvm.experimental.vector.compress.{suffix(part.type)}"
             part = site.call(name, part.type, part, lanes, part.type(ir.Undefined))
         site.write(address, part)
         address = build.gep(address, [build.ctpop(mask)])
