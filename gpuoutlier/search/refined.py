@@ -31,7 +31,14 @@ class RefinedIndex:
 
     def plan(self, queries: Queries, k: int, run: Run) -> Plan:
         plan = self.inner.plan(queries._replace(points=self._searched(queries.points)), k, run)
-        return plan._replace(searches=[functools.partial(self._search, search) for search in plan.searches])
+
+        def refined(search: Search) -> Search:
+            return functools.partial(self._search, search, plan.searches[-1])
+
+        def opening(width: int, budget: int | None, whole: bool) -> Search:
+            return refined(plan.opening(width, budget, whole) if plan.opening else plan.searches[0])
+
+        return Plan([refined(search) for search in plan.searches], plan.batch, opening)
 
     def refine(self, lengths: Array, points: Array, i: Array, j: Array) -> Array:
         """The norms from ``points[i[n]]`` to the points ``j[n, :]``, given as the engine measured them."""
@@ -42,7 +49,9 @@ class RefinedIndex:
         ours, theirs = ax.take(points[:, carried:], i)[:, None, :], ax.take(self.points[:, carried:], j)
         return xp.where(near, self.metric.refine(ours / self.unit, theirs / self.unit) * self.unit, lengths)
 
-    def _search(self, search: Search, queries: Queries, k: int, width: int, budget: int | None) -> Shortlist:
+    def _search(
+        self, search: Search, finest: Search, queries: Queries, k: int, width: int, budget: int | None
+    ) -> Shortlist:
         xp, plain = ax.namespace(queries.home), queries._replace(points=self._searched(queries.points))
         found = search(plain, k, width, budget)
         rows = ax.where_true(found.distances[:, 0] < NEAR * self.error)
@@ -50,7 +59,7 @@ class RefinedIndex:
             return found
         # The floor has to clear the k-th row by more than the error, so it is taken from a farther row.
         more = max(width, min(width + 2, self.points.shape[0]))
-        distances, indices, floor = search(plain.part(rows), more, more, budget)
+        distances, indices, floor = finest(plain.part(rows), more, more, budget)
         distances = self.refine(distances, queries.points, rows, indices)
         order = xp.argsort(distances, axis=1, stable=False)
         distances, indices = ax.take_in_rows(distances, order), ax.take_in_rows(indices, order)
