@@ -4,11 +4,13 @@ Nothing here loops over rows or blocks, so the same steps suit a GPU.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Protocol
 
 from ... import arrays as ax
 from ...arrays import Array
-from ...run import Run
-from .. import EUCLIDEAN, Plan, Queries, Shortlist
+from ...run import MIB, Run, slices
+from .. import EUCLIDEAN, Plan, Queries, Search, Shortlist
 from .sweep import Sweep
 
 BLOCK = 128
@@ -16,6 +18,19 @@ FAN = 4
 SAMPLE = 32
 # Boxes bound the widest columns only. The others add little to a gap but cost as much.
 BOX_COLUMNS = 16
+
+
+class Visitor(Protocol):
+    """Groups of queries on their walk through an index. `Sweep` says what each step does."""
+
+    home: Array
+    """For each group, some of its homes, from the first to the last."""
+
+    def reaches(self, groups: Array, columns: Array, low: Array, high: Array, nodes: Array) -> Array: ...
+
+    def visit(self, groups: Array, blocks: Array) -> None: ...
+
+    def finish(self, *, complete: bool) -> Shortlist: ...
 
 
 class BlockIndex:
@@ -35,18 +50,19 @@ class BlockIndex:
             rows = self._halve(x, rows, unit, self.block << halvings, run)
         self.order = rows
         self.points = ax.take(x, rows)
-        self.points *= unit
+        if unit != 1:
+            self.points *= unit
         self.top = ((self.blocks - 1).bit_length() + 1) // 2
 
     def _halve(self, x: Array, rows: Array, unit: float, span: int, run: Run) -> Array:
-        """Sort each run of ``span`` rows by its widest column, and note where its second half starts."""
+        """Split each run of ``span`` rows by its widest column, and note where its second half starts."""
         xp, n = ax.namespace(x), rows.shape[0]
 
         def sort(nodes: Array) -> tuple[Array, Array, Array]:
             size = nodes.shape[1]
             axis = xp.argmax(_spreads(ax.take(x, nodes[:, :: max(1, size // SAMPLE)]), unit), axis=1)
             keys = x[nodes, axis[:, None]]
-            order = xp.argsort(keys, axis=1, stable=False)
+            order = self._split(keys, span // 2)
             if size > span // 2:
                 cut = ax.floats(ax.take_in_rows(keys, order[:, span // 2 : span // 2 + 1])[:, 0]) * unit
             else:
@@ -60,6 +76,10 @@ class BlockIndex:
         rows, axis, cut = map(ax.join, zip(*run.map(sort, parts), strict=True))
         self.cuts.append((axis, cut))
         return rows
+
+    def _split(self, keys: Array, half: int) -> Array:
+        """For each row of keys, an order that puts the one of rank ``half`` in its sorted place."""
+        return ax.namespace(keys).argsort(keys, axis=1, stable=False)
 
     @functools.cached_property
     def box_columns(self) -> Array:
@@ -94,22 +114,18 @@ class BlockIndex:
                 // row_bytes
             )
 
-        routes = [False, True] if self.norm == EUCLIDEAN else [True]
-        return Plan([functools.partial(self.search, Sweep, direct, run) for direct in routes], batch)
+        def route(direct: bool) -> Search:
+            def search(scratch: int, queries: Queries, k: int, width: int, budget: int | None) -> Shortlist:
+                sweep = Sweep(self.points, self.block, self.norm, direct, queries, k, width, scratch, run)
+                return self.walk(sweep, k, budget)
 
-    def search(
-        self,
-        kind: type[Sweep],
-        direct: bool,
-        run: Run,
-        queries: Queries,
-        k: int,
-        width: int,
-        budget: int | None,
-    ) -> Shortlist:
+            return shrinking(search, 2 * ax.tile_bytes(self.points))
+
+        return Plan([route(False), route(True)] if self.norm == EUCLIDEAN else [route(True)], batch)
+
+    def walk(self, sweep: Visitor, k: int, budget: int | None) -> Shortlist:
         """Search outward from each group's home, a level at a time, under limits that keep falling."""
         xp, n = ax.namespace(self.points), self.points.shape[0]
-        sweep = kind(self.points, self.block, self.norm, direct, queries, k, width, run)
         first, last = sweep.home[:, 0] // self.block, sweep.home[:, -1] // self.block
         level = 0
         while self.block * FAN**level < min(2 * k, n):
@@ -129,7 +145,7 @@ class BlockIndex:
             first, last, level = first // FAN, last // FAN, level + 1
         return sweep.finish(complete=level == self.top)
 
-    def _descend(self, sweep: Sweep, groups: Array, nodes: Array, level: int) -> tuple[Array, Array]:
+    def _descend(self, sweep: Visitor, groups: Array, nodes: Array, level: int) -> tuple[Array, Array]:
         """The blocks under these nodes that some query of the paired group has to look into."""
         xp = ax.namespace(nodes)
         low, high = self.boxes[level]
@@ -144,6 +160,30 @@ class BlockIndex:
         children = nodes[:, None] * FAN + ax.arange(FAN, nodes)
         groups = xp.broadcast_to(groups[:, None], children.shape)
         return self._descend(sweep, xp.reshape(groups, (-1,)), xp.reshape(children, (-1,)), level - 1)
+
+
+def shrinking(search: Callable[[int, Queries, int, int, int | None], Shortlist], scratch: int) -> Search:
+    """Give a search its scratch bytes. If memory runs out, halve them for good and search half at a time.
+
+    Free memory is known only roughly: other processes share it, and a pool's may lie in small pieces.
+    """
+
+    def attempt(queries: Queries, k: int, width: int, budget: int | None) -> Shortlist:
+        nonlocal scratch
+        try:
+            return search(scratch, queries, k, width, budget)
+        except MemoryError:
+            if scratch <= MIB and queries.size == 1:
+                raise
+        scratch = max(scratch // 2, MIB)
+        halves = slices(queries.size, -(-queries.size // 2))
+        return joined([attempt(queries.part(half), k, width, budget) for half in halves])
+
+    return attempt
+
+
+def joined(parts: list[Shortlist]) -> Shortlist:
+    return Shortlist(*map(ax.join, zip(*parts, strict=True)))
 
 
 def _spreads(samples: Array, unit: float) -> Array:

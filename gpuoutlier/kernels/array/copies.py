@@ -7,15 +7,10 @@ from ...arrays import Array
 from ...run import Run
 
 
-def leaders(x: Array, run: Run) -> Array:
+def leaders(x: Array, run: Run, hashes: Array | None = None) -> Array:
     """Group the rows by a hash, confirm each group, and sort out those that merely collided."""
     xp, (n, columns) = ax.namespace(x), x.shape
     run.require(72 * n, "the hashes of the rows")
-    # Small enough for the sum of the largest floats to stay finite.
-    weights = xp.asarray((2 + np.sin(np.arange(columns))) / (4 * columns), device=x.device)
-
-    def hashes(part: slice) -> Array:
-        return ax.folded_sums(ax.floats(x[part, :]) * weights)
 
     def differ(rows: Array, others: Array) -> Array:
         def compare(part: slice) -> Array:
@@ -25,7 +20,7 @@ def leaders(x: Array, run: Run) -> Array:
 
     rows = ax.arange(n, x)
     leader = ax.arange(n, x)
-    keys = [ax.join(run.map(hashes, run.slices(n, 24 * columns, ax.tile_bytes(x))))]
+    keys = [_hashes(x, run) if hashes is None else hashes]
     for column in range(columns + 1):
         order = ax.sort_by(*keys)
         rows = ax.take(rows, order)
@@ -38,6 +33,14 @@ def leaders(x: Array, run: Run) -> Array:
         rows = rows[wrong]
         keys = [first[wrong], ax.take(x[:, column], rows) + 0.0]
     return leader
+
+
+def _hashes(x: Array, run: Run) -> Array:
+    n, columns = x.shape
+    # Small enough for the sum of the largest floats to stay finite.
+    weights = ax.namespace(x).asarray((2 + np.sin(np.arange(columns))) / (4 * columns), device=x.device)
+    parts = run.slices(n, 24 * columns, ax.tile_bytes(x))
+    return ax.join(run.map(lambda part: ax.folded_sums(ax.floats(x[part, :]) * weights), parts))
 
 
 def with_copies(distances: Array, indices: Array, counts: Array, copies: Array, k: int) -> Array:

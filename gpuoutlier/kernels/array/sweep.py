@@ -28,10 +28,11 @@ class Sweep:
         queries: Queries,
         k: int,
         width: int,
+        scratch: int,
         run: Run,
     ) -> None:
         self.points, self.block, self.norm, self.direct = points, block, norm, direct
-        self.queries, self.width, self.run = queries, width, run
+        self.queries, self.width, self.scratch, self.run = queries, width, scratch, run
         self.rank = k + queries.own
         self.size = min(block, queries.size)
         self.groups = -(-queries.size // self.size)
@@ -58,7 +59,7 @@ class Sweep:
             return xp.any(power_by_column(gaps, self.norm) <= ax.take(self.limits, group), axis=1)
 
         return ax.join(
-            self.run.map(test, self.run.slices(groups.shape[0], 96 * self.size, ax.tile_bytes(low)))
+            self.run.map(test, self.run.slices(groups.shape[0], 96 * self.size, self.scratch // 2))
         )
 
     def visit(self, groups: Array, blocks: Array) -> None:
@@ -71,7 +72,7 @@ class Sweep:
         starts, longest_first = xp.cumulative_sum(lengths) - lengths, xp.argsort(-lengths)
         tile = self.block * (24 * self.size + 32 * self.points.shape[1])
         kept = 64 * self.size * self.keys.shape[2]
-        room = run.room(2 * ax.tile_bytes(groups))
+        room = run.room(self.scratch)
 
         # Groups with lists of much the same length go together, padded to the longest.
         tasks, done, remaining = [], 0, ax.to_numpy(ax.take(lengths, longest_first))
