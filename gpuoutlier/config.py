@@ -40,6 +40,20 @@ def _gpus() -> Iterator[tuple[str, str]]:
         return
     import cupy
 
+    driver = cupy.cuda.runtime.driverGetVersion()
+    yield "driver", f"CUDA {driver // 1000}.{driver % 1000 // 10}"
     for number in range(cupy.cuda.runtime.getDeviceCount()):
         card = cupy.cuda.runtime.getDeviceProperties(number)
-        yield f"cuda:{number}", f"{card['name'].decode()}, {size_text(card['totalGlobalMem'])}; engine array"
+        name = f"{card['name'].decode()}, {size_text(card['totalGlobalMem'])}"
+        yield (
+            f"cuda:{number}",
+            f"{name}, compute capability {card['major']}.{card['minor']}; {_engine(number)}",
+        )
+
+
+def _engine(number: int) -> str:
+    if problem := devices.cuda_problem(number):
+        return f"runs on the CPU: {problem}"
+    if problem := devices.kernel_problem(number):
+        return f"engine array: {problem}"
+    return "engine cuda (Triton kernels, which passed their self-check)"
