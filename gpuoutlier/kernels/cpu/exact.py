@@ -40,13 +40,20 @@ def _doubles(x: Array, at: int, count: int) -> Any:
 
 @inline
 def _measure(a: Array, row: int, b: Array, names: Array, at: int, norm: tuple[int, ...]) -> Any:
-    """The distances from a row of ``a`` to the four rows of ``b`` that are named from ``at`` on."""
+    """The distances from a row of ``a`` to the four rows of ``b`` that are named from ``at`` on.
+
+    Wide rows are fetched slowly, so the next four, which must exist, are asked for meanwhile.
+    """
     columns = a.shape[1]
     o0, o1 = item(names, at) * columns, item(names, at + 1) * columns
     o2, o3 = item(names, at + 2) * columns, item(names, at + 3) * columns
+    n0, n1 = item(names, at + 4) * columns, item(names, at + 5) * columns
+    n2, n3 = item(names, at + 6) * columns, item(names, at + 7) * columns
     p0 = p1 = p2 = p3 = v.splat(0.0, DOUBLES)
     for j in range(0, columns, DOUBLES):
         left = columns - j
+        if j:
+            v.prefetch(b, n0 + j - DOUBLES, n1 + j - DOUBLES, n2 + j - DOUBLES, n3 + j - DOUBLES)
         own = _doubles(a, row * columns + j, left)
         p0 = accumulate(p0, _doubles(b, o0 + j, left) - own, norm)
         p1 = accumulate(p1, _doubles(b, o1 + j, left) - own, norm)
@@ -59,11 +66,11 @@ def _measure(a: Array, row: int, b: Array, names: Array, at: int, norm: tuple[in
 def pair_distances(a: Array, i: Array, b: Array, j: Array, norm: int, run: Run) -> Array:
     a, b, i = frozen(a), frozen(b), frozen(i, np.int64)
     rows, width = j.shape
-    names = np.zeros((rows, -(-width // 4) * 4), np.int32)
-    names[:, :width] = j
-    distances = np.empty(names.shape)
+    names = np.zeros((rows + 1, -(-width // 4) * 4), np.int32)
+    names[:-1, :width] = j
+    distances = np.empty((rows, names.shape[1]))
     parts = shares(rows, 10 + width * (2 + a.shape[1] / 8), run)
-    run.map(lambda part: _pairs(a, i[part], b, names[part], constant(norm), distances[part]), parts)
+    run.map(lambda part: _pairs(a, i[part], b, names[part.start :], constant(norm), distances[part]), parts)
     return distances[:, :width]
 
 
@@ -106,7 +113,7 @@ def _rerank(
 ) -> None:
     (distances, indices, floor), width = best, best.distances.shape[1]
     for query in range(len(queries)):
-        count, offered, own = 0, item(found.fill, query), np.int32(item(skipped, query))
+        count, offered, own = long(0), item(found.fill, query), np.int32(item(skipped, query))
         ahead = item(found.start, min(query + 4, len(queries) - 1))
         for i in range(0, offered, LANES):
             v.prefetch(found.names, min(ahead + i, len(found.names) - 1))
@@ -114,7 +121,7 @@ def _rerank(
             chosen = (v.bits(some < own) | v.bits(some > own)) & first_lanes(offered - i)
             v.store_chosen(names, count, some, chosen)
             count += v.count_bits(chosen)
-        store(names, count, v.splat(item(names, 0) if count else np.int32(0), 4))
+        store(names, count, v.splat(item(names, 0) if count else np.int32(0), 8))
         low, high = v.splat(np.inf, 4), v.splat(0.0, 4)
         for i in range(0, count, 4):
             four = _measure(queries, query, points, names, i, norm)

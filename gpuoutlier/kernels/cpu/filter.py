@@ -245,10 +245,11 @@ def _deal(
         while near:
             lane, near = v.lowest_bit(near), near & near - 1
             key = item(keys, s * PANEL + lane)
-            if _append(lists, row, key, item(names, panel + lane), spare):
-                _cut(lists, goal, row, seen[0], scratch)
-            if both and _append(lists, panel + lane, key, item(names, row), spare):
-                _cut(lists, goal, panel + lane, seen[1], scratch)
+            due = long(_append(lists, row, key, item(names, panel + lane), spare))
+            due += 2 * (both and _append(lists, panel + lane, key, item(names, row), spare))
+            while due:
+                _cut(lists, goal, row if due & 1 else panel + lane, seen[0] if due & 1 else seen[1], scratch)
+                due &= due - 1
 
 
 @inline

@@ -124,6 +124,9 @@ def operation(
                 return result(*kinds)(*kinds) if symbol is None or isinstance(kinds[0], Vector) else None
 
         def lower(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+            if any(isinstance(kind, Vector) for kind in (*signature.args, signature.return_type)):
+                # Loops over vectors are short. Unrolled, they would take longer to compile and to run.
+                builder.function.attributes.add("optsize")
             site = Site(context, builder, signature.args, signature.return_type)
             return emit(site, *values) or context.get_dummy_value()
 

@@ -91,11 +91,11 @@ def _round(
 ) -> None:
     columns, (largest, longest, offset) = points.shape[1], limits
     for row in range(first, stop):
-        v.prefetch(points, order[min(row + 2, stop - 1)] * columns)
+        here, ahead = order[row] * columns, order[min(row + 1 + 64 // columns, stop - 1)] * columns
         top = squares = v.splat(0.0, DOUBLES)
         for j in range(0, len(moved), DOUBLES):
             at, left = min(j, columns), max(columns - j, 0)
-            values = v.convert(load(points, order[row] * columns + at, DOUBLES, left), np.float64)
+            values = v.convert(load(points, here + at, DOUBLES, left), np.float64)
             values = (values - load(frame.centre, at, DOUBLES, left)) * frame.scale
             values = v.maximum(v.minimum(values, frame.edge), -frame.edge)
             v.store(moved, j, values)
@@ -103,6 +103,7 @@ def _round(
         step = np.float32(max(v.most(top) / largest, np.sqrt(v.total(squares)) / longest, 2.0**-50))
         sums = squares = errors = v.splat(0.0, DOUBLES)
         for j in range(0, len(moved), DOUBLES):
+            v.prefetch(points, ahead + min(j, columns - 1))
             whole = v.rounded(load(moved, j, DOUBLES) * (1 / np.float64(step)))
             v.store(integers, row * len(moved) + j, v.convert(v.convert(whole, np.int32), integers.dtype))
             error = load(moved, j, DOUBLES) - whole * step

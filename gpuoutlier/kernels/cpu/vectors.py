@@ -140,9 +140,10 @@ def put(site: Site, array: Any, at: Any, value: Any) -> None:
 
 
 @operation(_nothing)
-def prefetch(site: Site, array: Any, at: Any) -> None:
-    address = site.build.bitcast(site.address(array, at, LONG(1)), cgutils.voidptr_t)
-    site.call("llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
+def prefetch(site: Site, array: Any, *offsets: Any) -> None:
+    for at in offsets:
+        address = site.build.bitcast(site.address(array, at, LONG(1)), cgutils.voidptr_t)
+        site.call("llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
 
 
 @operation(_loaded)
