@@ -1,5 +1,6 @@
 """From shortlists to proven neighbourhoods."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -32,6 +33,14 @@ class Attempt(NamedTuple):
         return self._replace(rows=ax.take(self.rows, rows), span=None)
 
 
+def _merged(attempts: list[Attempt]) -> Iterator[Attempt]:
+    """One attempt for each width and precision."""
+    for kind in sorted({(attempt.width, attempt.precision) for attempt in attempts}):
+        alike = [attempt for attempt in attempts if (attempt.width, attempt.precision) == kind]
+        rows = ax.join([attempt.rows for attempt in alike])
+        yield alike[0]._replace(rows=ax.namespace(rows).sort(rows))
+
+
 class Searcher:
     """Searches a reference for the k nearest distinct rows of some queries.
 
@@ -49,10 +58,16 @@ class Searcher:
         """Apply ``function`` to the proven neighbourhoods of all queries, or of these ascending ones."""
 
         def settle(attempt: Attempt) -> list[T]:
-            return [function(hoods) for hoods in self._settle(attempt)]
+            return [function(hoods) for hoods in self._settle(attempt, stragglers)]
 
-        batches = self.run.map(settle, self._batches(self._first_attempt(rows)), "searching")
-        return [result for batch in batches for result in batch]
+        results: list[T] = []
+        attempts = [self._first_attempt(rows)]
+        while attempts:
+            stragglers: list[Attempt] = []
+            batches = [batch for attempt in attempts for batch in self._batches(attempt)]
+            results += itertools.chain(*self.run.map(settle, batches, "searching"))
+            attempts = list(_merged(stragglers))
+        return results
 
     def glance(self, function: Callable[[Neighborhoods, Array], T], rows: Array, budget: int) -> list[T]:
         """Apply ``function`` to the best that ``budget`` distances a query find, and to which are proven."""
@@ -76,7 +91,8 @@ class Searcher:
         self.run.require(12 * PLACE_BYTES * attempt.width * self.run.threads, "one row's neighbours and ties")
         return [attempt.part(part) for part in slices(attempt.rows.shape[0], self.plan.batch(attempt.width))]
 
-    def _settle(self, attempt: Attempt) -> Iterator[Neighborhoods]:
+    def _settle(self, attempt: Attempt, stragglers: list[Attempt]) -> Iterator[Neighborhoods]:
+        """Queries that fail go round again: at once if they are many, or else later, with others."""
         xp = ax.namespace(attempt.rows)
         found, twins = self._shortlist(attempt, None)
         proven = self._proven(found)
@@ -98,10 +114,14 @@ class Searcher:
         if wider.width == attempt.width:
             wider = finer
         for again, failed in ((wider, crowded & ~proven), (finer, ~crowded & ~proven)):
-            if (rows := ax.where_true(failed)).shape[0]:
-                again = again._replace(search=self.plan.searches[again.precision])
-                for batch in self._batches(again.part(rows)):
-                    yield from self._settle(batch)
+            if (rows := ax.where_true(failed)).shape[0] == 0:
+                continue
+            again = again.part(rows)._replace(search=self.plan.searches[again.precision])
+            if 4 * rows.shape[0] < attempt.rows.shape[0]:
+                stragglers.append(again)
+                continue
+            for batch in self._batches(again):
+                yield from self._settle(batch, stragglers)
 
     def _proven(self, found: Shortlist) -> Array:
         return found.floor >= found.distances[:, self.rank - 1] * (1 + TIE if self.ties else 1 - TIE)
