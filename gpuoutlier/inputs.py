@@ -66,6 +66,8 @@ def read(x: Any, name: str, columns: Sequence[Hashable] | None = None, memory: i
         size = _check_shape(x.shape, name) * x.dtype.itemsize
         Run(memory=memory).require(size, f"the sparse {name} as a dense array")
         return read(x.toarray(order="C"), name)._replace(copied=size)
+    elif hasattr(x, "__dask_graph__") and x.__dask_graph__() is not None:
+        raise TypeError(f"{name} is a lazy Dask collection; compute it first, or use score with client=")
     elif not compat.is_array_api_obj(x):
         from . import frames
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -16,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import gpuoutlier
 from gpuoutlier import Detector, devices
@@ -50,11 +51,11 @@ def forbid_own_search(monkeypatch):
     monkeypatch.setattr(Searcher, "_shortlist", only_new_rows)
 
 
-@parametrize_with_checks(
-    [Detector(method, novelty=novelty) for method in ("knn", "lof") for novelty in (False, True)]
-)
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+@every_method
+@pytest.mark.parametrize("novelty", [False, True])
+def test_scikit_learns_checks(method, novelty):
+    # At db's default radius, more of the checks' clean rows are alone than the default cut may flag.
+    check_estimator(Detector(method, novelty=novelty, radius=2 if method == "db" else None), on_skip=None)
 
 
 @every_method
@@ -180,6 +181,15 @@ def test_recut_equals_a_new_fit_and_does_not_search(monkeypatch):
     assert model.recut(0.05).is_outlier_.sum() == 10
 
 
+def test_a_threshold_of_ones_own(tmp_path):
+    model = Detector("kth", 1, novelty=True).fit([[0], [1], [3], [7]])
+    model.threshold_ = 1.5
+    model.save(tmp_path / "model.npz")
+    for each in (model, gpuoutlier.load(tmp_path / "model.npz")):
+        assert each.is_outlier_.tolist() == [False, False, True, True]
+        assert each.predict([[8.5], [8.6]]).tolist() == [1, -1]
+
+
 def test_a_cut_never_splits_a_tie():
     line = np.arange(100)[:, None] * 0.1
     assert np.flatnonzero(Detector(k=2, contamination=0.3).fit(line).is_outlier_).tolist() == [0, 99]
@@ -285,6 +295,8 @@ def test_bad_use_is_refused():
     for flat in ([1, 2, 3], pd.Series([1, 2, 3]), np.arange(3)):
         with pytest.raises(ValueError, match="X is 1-D"):
             Detector().fit(flat)
+    with pytest.raises(TypeError, match="X is a lazy Dask collection"):
+        Detector().fit(dask.array.ones((9, 2)))
     with pytest.raises(ValueError, match=r"X has a missing value \(NaN\) at row 0, column 1"):
         Detector().fit(rows()).p_values([[0, np.nan, 0]])
 

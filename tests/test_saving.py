@@ -176,7 +176,7 @@ def test_other_files_are_refused(path):
         ({"arrays": {"scores": np.zeros(3)}}, "do not fit together"),
         ({"arrays": {"graph_rows": np.arange(6) + 4}}, "do not fit together"),
         ({"columns": ["level"]}, "do not fit together"),
-        ({"method": "forest"}, "unknown method 'forest'"),
+        ({"method": "forest", "written_by": "9.0"}, "unknown method 'forest'.* try gpuoutlier 9.0"),
     ],
 )
 def test_contents_that_make_no_model_are_refused(path, changes, cause):

@@ -132,8 +132,11 @@ class Detector(OutlierMixin, Estimator):  # type: ignore[misc]
 
     def _cut(self, model: saving.Model) -> Self:
         self._model, self.threshold_ = model, model.threshold
-        self.is_outlier_ = model.scores > model.threshold
         return self
+
+    @property
+    def is_outlier_(self) -> Array:
+        return self.scores_ > self.threshold_
 
     @property
     def offset_(self) -> float:

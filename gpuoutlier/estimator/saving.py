@@ -76,7 +76,7 @@ def _plain(value: Any) -> Any:
 
 def read(path: str | os.PathLike[str], machine: Mapping[str, Any]) -> tuple[Model, bool]:
     """A file's model, with these settings replaced, and its ``novelty``."""
-    name = os.fspath(path)
+    name, metadata = os.fspath(path), None
     with open(name, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -99,9 +99,10 @@ def read(path: str | os.PathLike[str], machine: Mapping[str, Any]) -> tuple[Mode
             raise
         except Exception as error:  # zipfile, each of its codecs, NumPy and json have their own kinds
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(
-                f"{name} is damaged or is not a gpuoutlier model ({cause}); restore it or save it again"
-            ) from error
+            cure = "restore it or save it again"
+            if isinstance(metadata, dict) and (writer := metadata.get("written_by")) != __version__:
+                cure += f", or try gpuoutlier {writer}, which wrote it"
+            raise ValueError(f"{name} is damaged or is not a gpuoutlier model ({cause}); {cure}") from error
     raise ValueError(f"{name} {problem}")
 
 
