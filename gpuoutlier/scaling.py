@@ -1,13 +1,24 @@
-"""Scaling columns, in float64."""
+"""Scaling columns, in float64.
 
+The last bit of a centre or a divisor decides which rows round to copies. So both come from extremes,
+order statistics and integer sums, which no order of the rows, cut into blocks or device can change.
+"""
+
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from . import arrays as ax
 from .arrays import Array
 from .run import Run
 
 SCALES = ("standard", "minmax", "robust")
+# A sum is kept as two integers of 30 binary places each, which leaves room for 2^33 rows.
+LIMB = 2.0**30
+
+Fold: TypeAlias = Callable[[Callable[[Array], Array], Callable[[Array, Array], Array]], Array]
+"""``fold(measure, combine)`` measures blocks that hold each row once, and combines them in any order."""
 
 
 class Scaling(NamedTuple):
@@ -27,58 +38,93 @@ class Scaling(NamedTuple):
 
 
 def learn(x: Array, scale: str, run: Run) -> Scaling:
-    """Each column's centre and divisor.
-
-    The last bit of either decides which rows round to copies. So sums run over sorted columns in a
-    fixed order, and neither the order of the rows nor the device can change them.
-    """
+    """Each column's centre and divisor."""
     xp, (n, columns) = ax.namespace(x), x.shape
-    if scale == "minmax":
-        parts = run.slices(n, 16 * columns, ax.tile_bytes(x) // 4)
-        lows, highs = zip(*run.map(lambda part: _extremes(x[part, :]), parts), strict=True)
-        low, high = ax.floats(xp.min(xp.stack(lows), axis=0)), ax.floats(xp.max(xp.stack(highs), axis=0))
-        return Scaling(low, xp.where(high > low, high - low, 1.0))
 
-    def measure(part: slice) -> tuple[Array, Array]:
-        by_column = xp.empty((part.stop - part.start, n), dtype=xp.float64, device=x.device)
-        by_column[...] = ax.floats(x[:, part]).T
-        by_column = xp.sort(by_column, axis=1, stable=False)
-        if scale == "standard":
-            return _mean_and_deviation(by_column)
-        spread = _quantile(by_column, 0.75) - _quantile(by_column, 0.25)
+    def ranked(ranks: Sequence[int]) -> Array:
+        def pick(part: slice) -> Array:
+            by_column = xp.empty((part.stop - part.start, n), dtype=x.dtype, device=x.device)
+            by_column[...] = x[:, part].T
+            by_column = xp.sort(by_column, axis=1, stable=False)
+            return xp.stack([by_column[:, rank] for rank in ranks])
+
+        run.require(32 * n * min(run.threads, columns), "a sorted column")
+        return ax.floats(xp.concat(run.map(pick, run.slices(columns, 32 * n, ax.tile_bytes(x))), axis=1))
+
+    return learn_from(functools.partial(fold, x, run), ranked, n, scale)
+
+
+def fold(
+    x: Array, run: Run, measure: Callable[[Array], Array], combine: Callable[[Array, Array], Array]
+) -> Array:
+    """A `Fold` over rows that are all at hand."""
+    parts = run.slices(x.shape[0], 48 * x.shape[1], ax.tile_bytes(x) // 4)
+
+    def lane(first: int) -> Array:
+        return functools.reduce(combine, (measure(x[part, :]) for part in parts[first :: run.threads]))
+
+    return functools.reduce(combine, run.map(lane, range(min(run.threads, len(parts)))))
+
+
+def learn_from(fold: Fold, ranked: Callable[[Sequence[int]], Array], n: int, scale: str) -> Scaling:
+    """The same for n rows held anywhere. ``ranked`` gives each column's values at some sorted places."""
+    if scale == "robust":
+        places = [share * (n - 1) for share in (0.25, 0.5, 0.75)]
+        values = ranked([rounded(place) for place in places for rounded in (math.floor, math.ceil)])
+        first, median, third = (
+            values[2 * i, :] + (values[2 * i + 1, :] - values[2 * i, :]) * (place % 1)
+            for i, place in enumerate(places)
+        )
+        xp, spread = ax.namespace(values), third - first
         if xp.any(spread == 0):
-            spread = xp.where(spread > 0, spread, _mean_and_deviation(by_column)[1])
-        return _quantile(by_column, 0.5), spread
+            spread = xp.where(spread > 0, spread, learn_from(fold, ranked, n, "standard").divisor)
+        return Scaling(median, spread)
+    extremes = ax.floats(fold(_extremes, _larger))
+    xp, low, high = ax.namespace(extremes), -extremes[0, :], extremes[1, :]
+    span = xp.where(high > low, high - low, 1.0)
+    if scale == "minmax":
+        return Scaling(low, span)
 
-    run.require(32 * n * min(run.threads, columns), "a sorted column")
-    parts = run.slices(columns, 32 * n, ax.tile_bytes(x))
-    return Scaling(*map(ax.join, zip(*run.map(measure, parts), strict=True)))
+    # From the lowest value and in units of the range, no offset cancels and no square overflows.
+    def average(about: Array | None) -> Array:
+        limbs = ax.floats(fold(functools.partial(_sums, low, span, about), _added))
+        return (limbs[0, :] + limbs[1, :] / LIMB) / LIMB / xp.full_like(low, n)
+
+    mean = average(None)
+    return Scaling(low + mean * span, xp.where(high > low, xp.sqrt(average(mean)) * span, 1.0))
 
 
-def _extremes(x: Array) -> tuple[Array, Array]:
-    """Column minima and maxima. Rows are laid side by side first, since short rows reduce slowly."""
+def _larger(a: Array, b: Array) -> Array:
+    return ax.namespace(a).maximum(a, b)
+
+
+def _added(a: Array, b: Array) -> Array:
+    return a + b
+
+
+def _extremes(x: Array) -> Array:
+    """Minus the column minima, above the maxima."""
+    xp = ax.namespace(x)
+    return xp.stack([-_by_column(xp.min, x), _by_column(xp.max, x)])
+
+
+def _sums(low: Array, span: Array, about: Array | None, x: Array) -> Array:
+    """The two limbs of each column's sum: of its shares of the range, or of their squares about a mean."""
+    xp, shares = ax.namespace(x), (ax.floats(x) - low) / span
+    if about is not None:
+        shares -= about
+        shares *= shares
+    shares *= LIMB
+    whole = xp.floor(shares)
+    shares -= whole
+    shares *= LIMB
+    return xp.stack([_by_column(xp.sum, ax.integers(limb)) for limb in (whole, xp.round(shares))])
+
+
+def _by_column(reduce: Callable[..., Array], x: Array) -> Array:
+    """Reduce each column. Rows are laid side by side first, since short rows reduce slowly."""
     xp, (n, columns) = ax.namespace(x), x.shape
     side = max(1, min(n, 256 // columns))
-    wide, rest = xp.reshape(x[: n - n % side, :], (-1, side * columns)), x[n - side :, :]
-    low, high = (
-        f(xp.concat([xp.reshape(f(wide, axis=0), (side, -1)), rest]), axis=0) for f in (xp.min, xp.max)
-    )
-    return low, high
-
-
-def _mean_and_deviation(by_column: Array) -> tuple[Array, Array]:
-    """Of sorted columns. The deviation of a constant column is given as 1."""
-    xp, n = ax.namespace(by_column), by_column.shape[1]
-    middle, span = by_column[:, n // 2], by_column[:, -1] - by_column[:, 0]
-    # About the middle value and in units of the range, no offset cancels and no square overflows.
-    shares = (by_column - middle[:, None]) / xp.where(span > 0, span, 1.0)[:, None]
-    mean = ax.folded_sums(shares) / n
-    shares -= mean[:, None]
-    shares *= shares
-    return middle + mean * span, xp.where(span > 0, xp.sqrt(ax.folded_sums(shares) / n) * span, 1.0)
-
-
-def _quantile(by_column: Array, share: float) -> Array:
-    place = share * (by_column.shape[1] - 1)
-    below, above = by_column[:, math.floor(place)], by_column[:, math.ceil(place)]
-    return below + (above - below) * (place % 1)
+    wide = reduce(xp.reshape(x[: n - n % side, :], (-1, side * columns)), axis=0)
+    rest = [x[n - n % side :, :]] if n % side else []
+    return reduce(xp.concat([xp.reshape(wide, (side, columns)), *rest]), axis=0)
