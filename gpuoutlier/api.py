@@ -1,13 +1,19 @@
 """The functions that users call."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import inputs, job
+from .call import Call
 from .inputs import Table
 from .job import Settings, Space
+from .methods import Method
 from .search import cdod, listing
 from .search.graph import Graph
+
+if TYPE_CHECKING:
+    from .shards.graph import ShardedGraph
 
 
 def score(
@@ -23,6 +29,7 @@ def score(
     threads: int | None = None,
     memory: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
     **options: Any,
 ) -> Any:
     """Give each row a float64 score. Higher is more outlying.
@@ -30,15 +37,17 @@ def score(
     Parameters
     ----------
     x
-        (rows, columns) of real numbers, or a 1-D array for one column. It is never changed.
+        (rows, columns) of real numbers, or a 1-D array for one column: an array, a memory-mapped file,
+        a data frame or, with ``client``, a Dask array or data frame. It is never changed.
     method
-        "knn", "kth", "lof" or "knnlof".
+        "knn", "kth", "db", "lof", "knnlof", "cof", "rdos", "inflo", "loop", "ldof", "odin" or "abod".
     k
         How many neighbours. None takes the method's default, lowered to suit few rows.
     reference
         Known rows. If given, the rows of ``x`` are new, and their neighbours come from here alone.
     metric
-        "euclidean", "manhattan" or "chebyshev".
+        "euclidean", "manhattan", "chebyshev", "cosine", or "haversine" (from latitude and longitude in
+        degrees, to km).
     scale
         None, "standard", "minmax" or "robust": how to scale each column, learnt from the reference.
     device
@@ -47,22 +56,27 @@ def score(
     engine
         "auto" takes the tuned kernels, and "array" runs on the array API alone.
     threads, memory
-        Upper limits. ``memory`` is in bytes, and leaves out the input and the result.
+        Upper limits. ``memory`` is in bytes, and leaves out the input and the result. A job that needs
+        more runs in shards, through temporary files. With ``client`` they limit each task's threads
+        and each worker's memory.
     progress
         None shows a bar in a terminal or notebook after two seconds. True and False force it.
+    client
+        A ``dask.distributed.Client`` whose workers do the work, on the ``device`` that each of them has.
     **options
-        The method's own options.
+        The method's own: ``radius`` for "db", ``regions`` for "knnlof", ``bandwidth`` for "rdos" and
+        ``extent`` for "loop".
 
     Returns
     -------
-    One score a row, in the same kind of array as ``x`` and on its device.
+    One score a row, in the same kind of array as ``x`` and on its device. A data frame gets a series.
     """
     chosen = job.choose_method(method, options)
-    rows, known = job.read_tables(x, reference)
-    space = Space(Settings(metric, scale, device, engine, threads, memory, progress), rows)
-    with space.running() as run:
-        graph = job.build_graph(space, rows, known, chosen, k, run)
-        return rows.like_input(chosen.score(graph, **options))
+    settings = Settings(metric, scale, device, engine, threads, memory, progress)
+    return Call(x, reference, chosen, k, options, settings, client).answer(
+        lambda graph, _, rows: rows.like_input(chosen.score(graph, **options)),
+        lambda graph: graph.result(graph.scores(chosen, graph.k, options)),
+    )
 
 
 class Top(NamedTuple):
@@ -89,6 +103,7 @@ def top(
     threads: int | None = None,
     memory: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
     **options: Any,
 ) -> Top:
     """Find the n rows with the highest scores. Scores within a relative 1e-9 come in row order.
@@ -99,17 +114,23 @@ def top(
     """
     chosen = job.choose_method(method, options)
     inputs.one_of(partition, cdod.PARTITIONS, "partition")
-    rows, known = job.read_tables(x, reference)
-    if (n := inputs.whole_number(n, "n")) > rows.values.shape[0]:
-        raise ValueError(f"n={n:,} is more than the {rows.values.shape[0]:,} rows of x; use a smaller n")
-    space = Space(Settings(metric, scale, device, engine, threads, memory, progress), rows)
-    with space.running() as run:
-        graph = job.build_graph(space, rows, known, chosen, k, run)
+    n = inputs.whole_number(n, "n")
+
+    def in_memory(graph: Graph, _: Space, rows: Table) -> Top:
         if chosen.of_distances is None:
-            index, scores, stats = cdod.select(chosen.score(graph, **options), n, run)
+            index, scores, stats = cdod.select(chosen.score(graph, **options), n, graph.run)
         else:
             index, scores, stats = cdod.top(graph, chosen.of_distances, n, partition)
-        return Top(rows.like_input(index), rows.like_input(scores), stats)
+        return Top(*rows.picked(index, scores), stats)
+
+    def in_shards(graph: "ShardedGraph") -> Top:
+        from .shards import best
+
+        index, scores, stats = best.top(graph, chosen, n, partition, options)
+        return Top(*graph.source.picked(index, scores), stats)
+
+    settings = Settings(metric, scale, device, engine, threads, memory, progress)
+    return Call(x, reference, chosen, k, options, settings, client, n=n).answer(in_memory, in_shards)
 
 
 def neighbors(
@@ -124,6 +145,7 @@ def neighbors(
     threads: int | None = None,
     memory: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
     **unknown: Any,
 ) -> "NeighborGraph":
     """Find each row's k nearest rows once, to read them or to score them in many ways.
@@ -131,47 +153,64 @@ def neighbors(
     The keywords are those of `score`, and k has the default of "knn".
     """
     knn = job.choose_method("knn", unknown)
-    rows, known = job.read_tables(x, reference)
-    space = Space(Settings(metric, scale, device, engine, threads, memory, progress), rows)
-    with space.running() as run:
-        graph = job.build_graph(space, rows, known, knn, k, run)
-        graph.parts  # noqa: B018  (the search runs now)
-        return NeighborGraph(graph, space, rows._replace(values=None))
+    settings = Settings(metric, scale, device, engine, threads, memory, progress)
+    return Call(x, reference, knn, k, {}, settings, client, listed=True).answer(NeighborGraph, _GraphInShards)
 
 
 class NeighborGraph:
     """The result of `neighbors`. It keeps its own copy of what it needs."""
 
     def __init__(self, graph: Graph, space: Space, table: Table) -> None:
-        self._graph, self._space, self._table = graph, space, table
-
-    @property
-    def k(self) -> int:
-        return self._graph.k
+        graph.parts  # noqa: B018  (the search runs now)
+        self._graph, self._space, self._table = graph, space, table._replace(values=None)
+        self.k = graph.k
+        self._rows, self._metric, reference = graph.rows.size, space.metric.name, graph.rows.reference
+        self._reference = reference.size, reference.distinct, graph.rows.queries.own
 
     @functools.cached_property
     def distances(self) -> Any:
         """(rows, k) float64, nearest first. A row's copies are included, and the row itself is not."""
-        with self._space.running():
-            return self._table.like_input(listing.distances(self._graph))
+        return self._list("distances")
 
     @functools.cached_property
     def indices(self) -> Any:
         """(rows, k) int64: the row numbers that go with ``distances``. Tied rows come in row order."""
-        with self._space.running():
-            return self._table.like_input(listing.indices(self._graph))
+        return self._list("indices")
 
     def score(self, method: str = "knn", k: int | None = None, **options: Any) -> Any:
         """What `gpuoutlier.score` gives for any method and any k up to the graph's, with no new search."""
-        chosen, rows = job.choose_method(method, options, shared=False), self._graph.rows
-        wanted = job.choose_k(chosen, k, rows.reference.size, rows.reference.distinct, own=rows.queries.own)
+        chosen, (size, distinct, own) = job.choose_method(method, options, shared=False), self._reference
+        wanted = job.choose_k(chosen, k, size, distinct, own=own)
         if wanted > self.k:
             asked = f"k={wanted}" if k is not None else f"the default k={wanted} of {method}"
             raise ValueError(
                 f"{asked} is above the graph's k={self.k}; pass a smaller k, or search with a larger one"
             )
+        return self._score(chosen, wanted, options)
+
+    def _list(self, what: str) -> Any:
+        with self._space.running():
+            return self._table.like_input(getattr(listing, what)(self._graph))
+
+    def _score(self, method: Method, k: int, options: Mapping[str, Any]) -> Any:
         with self._space.running() as run:
-            return self._table.like_input(chosen.score(self._graph.cut(wanted, run), **options))
+            return self._table.like_input(method.score(self._graph.cut(k, run), **options))
 
     def __repr__(self) -> str:
-        return f"NeighborGraph(rows={self._graph.rows.size}, k={self.k}, metric={self._space.metric.name!r})"
+        return f"NeighborGraph(rows={self._rows}, k={self.k}, metric={self._metric!r})"
+
+
+class _GraphInShards(NeighborGraph):
+    """It lies in temporary files or on the workers, for as long as this object lives."""
+
+    def __init__(self, graph: "ShardedGraph") -> None:
+        graph.search()
+        self._sharded, self.k = graph, graph.k
+        self._rows, self._metric = graph.source.shape[0], graph.pool.work.settings.metric
+        self._reference = graph.shards.size, graph.shards.distinct, graph.new is None
+
+    def _list(self, what: str) -> Any:
+        return self._sharded.result(getattr(self._sharded, what)())
+
+    def _score(self, method: Method, k: int, options: Mapping[str, Any]) -> Any:
+        return self._sharded.result(self._sharded.scores(method, k, options))

@@ -119,9 +119,17 @@ class Run:
                 stop.set()
         return results
 
-    def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def each(self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         """Apply ``function`` to the items in order, and give up if the task around it is stopped."""
-        return [_unless_stopped(function, item) for item in items]
+        if label is None:
+            return [_unless_stopped(function, item) for item in items]
+        results = []
+        with self._bar(label, len(items)) as show:
+            for item in items:
+                results.append(_unless_stopped(function, item))
+                if show:
+                    show(len(results))
+        return results
 
     @contextlib.contextmanager
     def _bar(self, label: str | None, total: int) -> Iterator[Callable[[int], None] | None]:
@@ -166,9 +174,14 @@ def in_task() -> bool:
     return getattr(_task, "stop", None) is not None
 
 
-def _unless_stopped(function: Callable[[T], R], item: T) -> R:
+def check_stopped() -> None:
+    """Give up if this is a task of a map that has been stopped."""
     if in_task() and _task.stop.is_set():
         raise CancelledError
+
+
+def _unless_stopped(function: Callable[[T], R], item: T) -> R:
+    check_stopped()
     return function(item)
 
 
