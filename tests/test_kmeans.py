@@ -73,3 +73,9 @@ def test_counts_decide_which_cluster_is_largest(backend):
 def test_there_are_no_more_clusters_than_distinct_rows(backend, rows, count, clusters):
     x = np.array(rows, np.float32)[:, None]
     assert set(labels(backend, x, np.ones(len(x)), count)) == set(range(clusters))
+
+
+def test_a_limit_on_passes_ends_the_peeling_of_single_rows():
+    x = 4.0 ** np.arange(200)[:, None]
+    sizes = np.diff(kmeans.bisect(x, np.ones(200), 100, Run(), passes=5).starts)
+    assert sorted(sizes) == [1] * 6 + [194]

@@ -11,7 +11,7 @@ from .dataset import Dataset, NewRows
 # The mean size of a 2-means cluster, and of a run of new rows. No ball holds more than LARGEST.
 SIZE, LARGEST = 32, 128
 # Rough clusters serve as well as converged ones.
-STEPS = 2
+STEPS, PASSES = 2, 32
 
 
 class Balls:
@@ -24,7 +24,7 @@ class Balls:
         self.order = None
         if partition == "kmeans":
             weights = ax.full(n, 1.0, points) if weights is None else ax.floats(weights)
-            self.order, edges = kmeans.bisect(points, weights, -(-n // SIZE), run, STEPS)
+            self.order, edges = kmeans.bisect(points, weights, -(-n // SIZE), run, STEPS, PASSES)
         elif queries.own:
             edges = ax.integers(reference.index.starts)
         else:  # they come in the order of their homes

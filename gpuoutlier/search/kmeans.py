@@ -35,10 +35,13 @@ class Clusters(NamedTuple):
         return ax.put(ax.namespace(labels).empty_like(labels), self.order, labels)
 
 
-def bisect(points: Array, weights: Array, count: int, run: Run, steps: int = STEPS) -> Clusters:
+def bisect(
+    points: Array, weights: Array, count: int, run: Run, steps: int = STEPS, passes: float = np.inf
+) -> Clusters:
     """Split the largest cluster until there are ``count``, or until each is one point.
 
-    ``weights`` are floats: how many rows each point stands for.
+    ``weights`` are floats: how many rows each point stands for. With heavy tails a split may peel off
+    only one row, so a caller that can do with fewer clusters may limit the ``passes`` over the rows.
 
     A half is smaller than its whole, so splitting one cluster at a time ends up splitting the
     ``count - 1`` largest nodes of the full tree. Each round here splits, all at once, the nodes that
@@ -64,9 +67,11 @@ def bisect(points: Array, weights: Array, count: int, run: Run, steps: int = STE
     while True:
         divisible = np.flatnonzero((stop - start > 1) & (cut != stop))
         largest = divisible[np.lexsort((start[divisible], -size[divisible]))[: count - 1]]
-        if not (batches := _alike(largest[cut[largest] < 0], stop - start, columns, points, run)):
-            edges = np.sort(np.concatenate([[0, n], cut[largest]]))
+        whole, lengths = cut[largest] < 0, stop - start
+        if not whole.any() or lengths[cut >= 0].sum() >= passes * n:
+            edges = np.sort(np.concatenate([[0, n], cut[largest[~whole]]]))
             return Clusters(order, xp.asarray(edges, device=points.device))
+        batches = _alike(largest[whole], lengths, columns, points, run)
         places, rows, totals = map(ax.join, zip(*run.map(split, batches, "clustering"), strict=True))
         ax.put(order, places, rows)
         nodes, totals = np.concatenate(batches), ax.to_numpy(totals)
