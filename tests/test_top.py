@@ -20,7 +20,7 @@ from gpuoutlier.search import cdod
 from . import cases, oracle
 
 # Waves and rounds so small that a few hundred rows go through every step of the loop.
-EAGER = cdod.Tactics(few=2, first_wave=2, wave_growth=4)
+EAGER = cdod.Tactics(few=2, first_wave=8, last_wave=8, wave_growth=4, glance_budget=1)
 each_partition = pytest.mark.parametrize("partition", cdod.PARTITIONS)
 
 
@@ -200,17 +200,9 @@ def test_without_n_every_row_that_reaches_the_cutoff_is_listed(share):
 @pytest.mark.parametrize("workers", [3, 200])
 @pytest.mark.usefixtures("eager")
 def test_workers_that_share_a_cutoff_find_the_top_together(workers):
-    x, cutoffs = np.repeat(clumps(1500), 2, axis=0), [0.0]
-    graph = graph_of(x, 4)
-
-    def exchange(cutoff):
-        cutoffs.append(cutoff)
-        return max(cutoffs)
-
-    found = [
-        cdod.contenders(graph, knn, 9, "auto", part=slice(i, None, workers), exchange=exchange)
-        for i in range(workers)
-    ]
-    scores = gpuoutlier.score(x, k=4)
+    x = np.repeat(clumps(1500), 2, axis=0)
+    graph, scores = graph_of(x, 4), gpuoutlier.score(x, k=4)
+    known = np.sort(scores)[-60]
+    parts = [slice(i, None, workers) for i in range(workers)]
+    found = [cdod.contenders(graph, knn, 9, "auto", part=part, cutoff=known) for part in parts]
     assert_array_equal(cdod.merge(found, 9)[0], ranked(scores, 9))
-    assert max(cutoffs) <= np.sort(scores)[-9] * (1 + oracle.TIE)

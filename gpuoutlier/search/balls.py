@@ -1,9 +1,11 @@
 """CDOD's first stage: the queries in small clusters, each a ball about one of its rows."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 from .. import arrays as ax
 from ..arrays import Array
+from ..kernels.sieve import Sieve
 from ..run import Run
 from . import kmeans
 from .dataset import Dataset, NewRows
@@ -15,61 +17,72 @@ STEPS, PASSES = 2, 32
 
 
 class Balls:
-    """Ball i is the places ``starts[i]`` to ``starts[i] + sizes[i]`` of an order of the queries."""
+    """Ball i is the places ``starts[i]`` to ``starts[i] + sizes[i]`` of an order of the queries.
 
-    def __init__(self, rows: Dataset | NewRows, weights: Array | None, partition: str, run: Run) -> None:
-        queries, reference = rows.queries, rows.reference
-        xp, points, n = ax.namespace(queries.home), queries.points, queries.size
-        run.hold(24 * n, "the clusters")
-        self.order = None
-        if partition == "kmeans":
-            weights = ax.full(n, 1.0, points) if weights is None else ax.floats(weights)
-            self.order, edges = kmeans.bisect(points, weights, -(-n // SIZE), run, STEPS, PASSES)
-        elif queries.own:
-            edges = ax.integers(reference.index.starts)
-        else:  # they come in the order of their homes
-            edges = ax.at_most(ax.arange(-(-n // SIZE) + 1, points) * SIZE, n)
-        cluster, piece = ax.ragged((edges[1:] - edges[:-1] + (LARGEST - 1)) // LARGEST)
-        self.starts = ax.take(edges, cluster) + piece * LARGEST
-        self.sizes = xp.concat([self.starts[1:], edges[-1:]]) - self.starts
-        self.pivots = self._rows(self.starts + self.sizes // 2)
-        width = int(xp.max(self.sizes))
+    Gaps and radii are norms between the index's points, and are measured from the ball's pivot.
+    """
+
+    def __init__(
+        self, rows: Dataset | NewRows, counts: Array | None, partition: str, sieve: Sieve | None, run: Run
+    ) -> None:
+        self.reference, self.points, self.run = rows.reference, rows.queries.points, run
+        self.xp, self.order, n = ax.namespace(self.points), None, rows.queries.size
+        blocks = partition != "kmeans" and rows.queries.own
+        if blocks:
+            edges = ax.integers(self.reference.index.starts)
+        elif partition == "kmeans":
+            weights = ax.full(n, 1.0, self.points) if counts is None else ax.floats(counts)
+            self.order, edges = kmeans.bisect(self.points, weights, -(-n // SIZE), run, STEPS, PASSES)
+        else:  # new rows come in the order of their homes
+            edges = ax.at_most(ax.arange(-(-n // SIZE) + 1, self.points) * SIZE, n)
+        self.starts, self.sizes = edges[:-1], edges[1:] - edges[:-1]
+        if int(self.xp.max(self.sizes)) > LARGEST:
+            cluster, piece = ax.ragged((self.sizes + (LARGEST - 1)) // LARGEST)
+            self.starts, blocks = ax.take(edges, cluster) + piece * LARGEST, False
+            self.sizes = self.xp.concat([self.starts[1:], edges[-1:]]) - self.starts
+        self.pivots, self.gaps = self._rows(self.starts + self.sizes // 2), None
+        self.radii = sieve.radii(self.pivots) if sieve and blocks else self._measure()
+
+    def _measure(self) -> Array:
+        """Note each row's gap, and return the radii."""
+        xp, points, run, width = self.xp, self.points, self.run, int(self.xp.max(self.sizes))
+        engine, norm = self.reference.engine, self.reference.metric.norm
 
         def measure(part: slice) -> tuple[Array, Array]:
             place, sizes = ax.arange(width, points), self.sizes[part][:, None]
             members = self._rows(self.starts[part][:, None] + xp.minimum(place, sizes - 1))
-            pivots, norm = self.pivots[part], reference.metric.norm
-            gaps = reference.engine.pair_distances(points, pivots, points, members, norm, run)
+            gaps = engine.pair_distances(points, self.pivots[part], points, members, norm, run)
             return gaps[place < sizes], xp.max(gaps, axis=1)
 
         parts = run.slices(self.sizes.shape[0], 40 * width, ax.tile_bytes(points) // 4)
-        self.gaps, self.radii = map(ax.join, zip(*run.map(measure, parts), strict=True))
-        run.count(distances=n, launches=1)
+        self.gaps, radii = map(ax.join, zip(*run.map(measure, parts), strict=True))
+        run.count(distances=points.shape[0], launches=1)
+        return radii
 
     def _rows(self, places: Array) -> Array:
         return places if self.order is None else ax.take(self.order, places)
 
-    def members(self, balls: Array) -> tuple[Array, Array, Array]:
-        """The rows of these balls: each one's ball among them, its number, and its gap to the pivot."""
+    def places(self, balls: Array) -> tuple[Array, Array]:
+        """For each member of these balls: which of them it is in, and its place."""
         ball, place = ax.ragged(ax.take(self.sizes, balls))
-        places = ax.take(ax.take(self.starts, balls), ball) + place
-        return ball, self._rows(places), ax.take(self.gaps, places)
+        return ball, ax.take(ax.take(self.starts, balls), ball) + place
 
-    def sorted(self, rows: Array) -> Array:
-        """Put members of ascending balls in ascending order."""
-        return rows if self.order is None else ax.namespace(rows).sort(rows, stable=False)
+    def rows(self, places: Array) -> Array:
+        """The ascending rows at these ascending places."""
+        return places if self.order is None else self.xp.sort(self._rows(places), stable=False)
 
-    def waves(self, first: int, growth: int, part: slice, *, ordered: bool) -> Iterator[Array]:
-        """A part of the balls by falling radius / size, in ascending lots of ever more rows."""
-        xp, count = ax.namespace(self.radii), self.radii.shape[0]
-        order = (
-            xp.argsort(-self.radii / ax.floats(self.sizes), stable=True)
-            if ordered
-            else ax.arange(count, self.radii)
-        )
-        order = ax.take(order, xp.arange(*part.indices(count), device=order.device))
-        start, stop = 0, -(-first * count // self.gaps.shape[0])
-        while start < order.shape[0]:
-            stop = stop if 2 * stop <= order.shape[0] else order.shape[0]
-            yield xp.sort(order[start:stop], stable=False)
-            start, stop = stop, stop * growth
+    def waves(self, lengths: Sequence[int], part: slice, *, ordered: bool) -> Iterator[Array]:
+        """A part of the balls by falling radius / size: lots of about these many rows, and then the rest.
+
+        A lot is taken all at once, so its own balls are listed in ascending order.
+        """
+        xp, count = self.xp, self.radii.shape[0]
+        balls = xp.arange(*part.indices(count), dtype=xp.int64, device=self.radii.device)
+        sizes = ax.take(self.sizes, balls)
+        degrees = ax.take(self.radii, balls) / ax.floats(sizes)
+        order = xp.argsort(-degrees, stable=False) if ordered else ax.arange(balls.shape[0], balls)
+        sizes = ax.take(sizes, order)
+        before = ax.put(xp.empty_like(sizes), order, xp.cumulative_sum(sizes) - sizes)
+        for first, stop in itertools.pairwise([0, *itertools.accumulate(lengths), self.points.shape[0]]):
+            if (lot := balls[(before >= first) & (before < stop)]).shape[0]:
+                yield lot
