@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -94,6 +94,7 @@ def test_top_is_the_start_of_the_sorted_scores(backend, partition):
         derandomize=True,
         database=None,
         deadline=None,
+        phases=[Phase.generate],  # the rows come from a seed, which does not shrink
         suppress_health_check=list(HealthCheck),
     )
     @given(jobs())

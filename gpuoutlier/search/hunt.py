@@ -1,5 +1,6 @@
 """CDOD's two rules, each applied to many rows at once."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ from ..kernels.sieve import HasSieve, Sieve
 from . import ranking
 from .balls import Balls
 from .best import Best
+from .exact import Searcher
 from .graph import Graph
 from .neighborhoods import Neighborhoods
 
@@ -43,6 +45,7 @@ class Hunt:
         self.graph, self.score, self.best, self.few = graph, score, best, max(best.n or 0, self.tactics.few)
         self.reference, self.queries = graph.rows.reference, graph.rows.queries
         self.xp, self.searcher = ax.namespace(self.queries.home), graph.searcher(ties=False)
+        self.for_outliers: Searcher | None = None
         self.dropped = {"rule1": 0, "rule2": 0}
         block = self.reference.distinct // (self.reference.index.starts.shape[0] - 1)
         self.least_budget = max(2 * graph.k, min(block, 128))
@@ -168,9 +171,15 @@ class Hunt:
         return bounds, proven
 
     def settle(self, rows: Array) -> None:
-        if rows.shape[0]:
-            found = self.searcher.map(lambda hoods: (hoods.rows, self.score(hoods)), rows)
-            self.best.offer(*map(ax.join, zip(*found, strict=True)))
+        if rows.shape[0] == 0:
+            return
+        if self.for_outliers is None and rows.shape[0] == self.few:
+            # Outliers get a plan of their own: a tree that suits most rows may prune nothing for them.
+            searcher = self.for_outliers = copy.copy(self.searcher)
+            searcher.plan = self.reference.index.plan(self.queries.part(rows), searcher.rank, self.graph.run)
+        searcher = self.for_outliers if self.for_outliers and rows.shape[0] <= self.few else self.searcher
+        found = searcher.map(lambda hoods: (hoods.rows, self.score(hoods)), rows)
+        self.best.offer(*map(ax.join, zip(*found, strict=True)))
 
     def settle_all(self) -> tuple[Array, Array]:
         """Start over as ``score`` does, which is quicker than settling nearly all rows by name."""
