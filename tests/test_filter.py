@@ -9,7 +9,7 @@ from gpuoutlier.job import Settings, Space, read_tables
 from gpuoutlier.kernels.cpu import choice
 from gpuoutlier.kernels.cpu.compiler import VNNI
 from gpuoutlier.kernels.cpu.exact import rerank
-from gpuoutlier.kernels.cpu.filter import Sifter
+from gpuoutlier.kernels.cpu.filter import Aim, Sifter
 from gpuoutlier.run import Run
 
 from . import cases, oracle
@@ -51,7 +51,7 @@ def test_no_row_under_the_floor_is_left_out(case, dtype):
     truth = np.array([oracle.distances_from(row, oracle.as_rows(points)) for row in oracle.as_rows(points)])
     np.fill_diagonal(truth, np.inf)
     for t in (1e-5, 0.02):
-        sifter = Sifter(data.index.filter(dtype, run), t, 2.5)
+        sifter = Sifter(data.index.filter(dtype, run), Aim(t))
         for found in (sifter.sift(queries, 5, 40, run), sifter.survey(5, 40, run)(queries)):
             best = rerank(points, data.index.norm, queries, found, 40)
             listed = np.count_nonzero(best.distances < best.floor[:, None] * (1 - 1e-13), axis=1)

@@ -12,7 +12,7 @@ from ...run import Run
 from .. import EUCLIDEAN, Queries
 from .compiler import VNNI
 from .exact import rerank
-from .filter import Sifter
+from .filter import Aim, Sifter
 from .rounding import round_rows
 from .splits import LEAF
 from .vectors import LANES
@@ -34,10 +34,9 @@ class Route(NamedTuple):
     dtype: type
     """A float is the tree, and an integer the filter."""
     cost: float
-    t: float = 0.0
+    aim: Aim | None = None
     spare: int = 0
     """How many more than k candidates nearly all queries will have."""
-    caution: float = 2.5
 
     def room(self, width: int) -> int:
         return (width + self.spare) * 3 // 2 + 32
@@ -82,10 +81,10 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
                 walking or np.inf, 2 * sifting(np.int16) if dtype is np.int8 else walk_cost(n, 0, columns)
             )
             best = min(best, route._replace(cost=route.cost + sifting(dtype) + failing * retry), key=_cost)
-    if best.dtype is np.float32:
+    if best.aim is None:
         return _tree(min(best.cost, walk_cost(n, 0, columns)))
-    again = best._replace(spare=4 * best.spare + k, caution=8.0)
-    finer = again._replace(dtype=np.int16, cost=2 * sifting(np.int16), t=best.t / 32)
+    again = best._replace(spare=4 * best.spare + k, aim=Aim(best.aim.t, caution=8.0))
+    finer = again._replace(dtype=np.int16, cost=2 * sifting(np.int16), aim=Aim(best.aim.t / 32, caution=8.0))
     useful = best.dtype is np.int8 and finer.cost < (walking or np.inf)
     return [best, again, *[finer] * useful, *_tree(walking or walk_cost(n, 0, columns))]
 
@@ -120,14 +119,27 @@ def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: 
     (n, columns), reference = index.points.shape, index.filter(dtype, run)
     some = queries.part(np.arange(count := min(queries.size, 24)) * queries.size // count)
     width = min(6 * k + 100, n - queries.own) or 1
-    found = Sifter(reference, USUAL_T[dtype], 2.5).sift(some, width, width + 1, run)
+    found = Sifter(reference, Aim(USUAL_T[dtype])).sift(some, width, width + 1, run)
     near = rerank(index.points, index.norm, some, found, width)
     squares = (near.distances * reference.frame.scale) ** 2
     kth = squares[:, min(k, width) - 1, None]
-    errors = round_rows(some.points, np.arange(count), reference.frame, dtype, run).error[:count, None]
+    ours = round_rows(some.points, np.arange(count), reference.frame, dtype, run)
+    errors = ours.error[:count, None]
     t = float(np.clip(np.median(2 * np.sqrt(errors / np.maximum(kth, errors))), 1e-6, 0.1))
-    spare = np.count_nonzero((squares - 4.5 * errors / t) * (1 - t) <= kth, axis=1) - k
+    # Rounding errors seldom line up with a pair's difference. See how far they do, near the k-th row.
+    edge = slice(max(0, min(k, width) - 4), k + 4)
+    theirs = round_rows(index.points, near.indices[:, edge].ravel(), reference.frame, dtype, run)
+    gaps = theirs.values(dtype)[: near.indices[:, edge].size].reshape(count, -1, ours.values(dtype).shape[1])
+    rounded = np.square(gaps - ours.values(dtype)[:count, None, :], dtype=np.float64).sum(axis=2)
+    shares = np.clip((squares[:, edge] - rounded) / (t * rounded + 4 * errors / t), -1, 1)
+    aim = Aim(t, float(np.clip(shares.mean() + 2.7 * shares.std(), 0.05, 1)))
+    spare = (
+        np.count_nonzero(
+            (squares - 4 * errors / t * (1 + aim.noise)) * (1 - t * (1 + aim.noise)) <= kth, axis=1
+        )
+        - k
+    )
     failing = (spare + k >= width) & (width < n - 1)
     spare = spare[~failing] if not failing.all() else spare
     cost = float(np.mean(spare)) * (45 + columns * index.points.itemsize / 30)
-    return Route(dtype, cost, t, max(0, int(spare.max()))), float(failing.mean())
+    return Route(dtype, cost, aim, max(0, int(spare.max()))), float(failing.mean())

@@ -26,7 +26,7 @@ long: Any = np.int64
 # Kernels get their scratch from NumPy, where it is accounted for. So they need no reference counts.
 OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-inline: Callable[[Callable[..., Any]], Callable[..., Any]]
+inline: Callable[[Callable[..., Any]], Any]
 inline = numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)
 rarely: Callable[[Callable[..., Any]], Callable[..., Any]]
 rarely = numba.njit(**OPTIONS, no_cpython_wrapper=True)

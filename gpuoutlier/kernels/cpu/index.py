@@ -18,6 +18,7 @@ from .frame import Frame
 from .leaves import Leaves, pack
 from .lists import Lists
 from .rounding import TILE
+from .sieve import TreeSieve
 from .tasks import task_size
 from .walk import walk
 
@@ -59,11 +60,11 @@ class TreeIndex:
         return self.once(dtype, lambda: Filter.of(self.points, dtype, run))
 
     def sifter(self, route: Route, run: Run) -> Sifter:
-        return self.once(route, lambda: Sifter(self.filter(route.dtype, run), route.t, route.caution))
+        aim = route.aim
+        assert aim is not None
+        return self.once((route.dtype, aim), lambda: Sifter(self.filter(route.dtype, run), aim))
 
-    def sieve(self, run: Run) -> Any:
-        from .sieve import TreeSieve
-
+    def sieve(self, run: Run) -> TreeSieve:
         return TreeSieve(self.tree, self.leaves(np.float32, run), self.norm, run)
 
     def plan(self, queries: Queries, k: int, run: Run) -> Plan:
@@ -103,7 +104,7 @@ class TreeIndex:
     def search(
         self, route: Route, run: Run, queries: Queries, k: int, width: int, budget: int | None
     ) -> Shortlist:
-        if route.t:
+        if route.aim:
             found = self.sifter(route, run).sift(queries, k, route.room(width), run)
         else:
             leaves = self.leaves(route.dtype, run)

@@ -43,6 +43,9 @@ class Rounded(NamedTuple):
         """What each row takes off its keys: the rounding, and float32's error in the key itself."""
         return 2 * self.error / t + 2.0**-20 * self.length
 
+    def values(self, dtype: type) -> Array:
+        return self.words.view(dtype) * self.step[:, None]
+
     def bias(self, t: float) -> Array:
         return np.where(self.step > 0, self.length - self.slack(t), np.inf).astype(np.float32)
 
