@@ -104,7 +104,6 @@ def test_shares_do_not_depend_on_the_unit(unit):
     )
 
 
-@pytest.mark.skipif("haversine" not in METRICS, reason="no haversine")
 def test_longitudes_are_summarised_across_the_date_line():
     x = [[10, 179.0], [0, 179.5], [0, -179.5], [0, -179.0], [50, 0]]
     why = gpuoutlier.explain(x, 0, k=3, metric="haversine")

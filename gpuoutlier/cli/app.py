@@ -107,8 +107,12 @@ def _command(function: Callable[..., None]) -> None:
 def _plain_errors() -> Iterator[None]:
     """Show a mistake or a warning as one line, and clean up when told to end."""
 
+    shown = set()
+
     def show(kind: str, message: object) -> None:
-        print(f"{kind}: {text.printable(message)}", file=sys.stderr)
+        if (line := f"{kind}: {text.printable(message)}") not in shown:
+            shown.add(line)
+            print(line, file=sys.stderr)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())

@@ -85,6 +85,7 @@ def prepare(options: Options) -> Iterator[Task]:
     inputs.one_of(options.scale or "none", (*scaling.SCALES, "none"), "--scale")
     method, reading, memory = METHODS[options.method], _reading(options), _bytes(options.memory)
     own = _method_options(options, method)
+    method.check(own | {"regions": None}, options.metric)
     for name, value in (("-k", options.k), ("--threads", options.threads)):
         inputs.whole_number(1 if value is None else value, name)
     if options.file == options.reference == source.STDIN:

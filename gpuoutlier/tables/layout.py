@@ -14,7 +14,7 @@ from .. import text
 from .spelling import is_number, is_word
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference, where they fit equally well
-LONGEST_LINE = 2**26
+LONGEST_LINE = 2**22
 COMMENT = re.compile(r"#+( |\s*$)")
 
 
@@ -102,6 +102,8 @@ class _Trial:
         after = Counter(re.findall(re.escape(separator) + r"([ \S])", "".join(lines[-20:])))
         self.separator, self.padded = separator, separator == " " or 2 * after[" "] > after.total()
         self.records = list(records(lines, separator, self.padded))
+        if len(self.records) > 1 and self.records[-1].first < self.records[-1].last:
+            self.records.pop()  # its quote may never close
         self.body = [record for record in self.records if record.used and not record.comment]
         # The rows are the commonest kind of record with a number in it, and the last kind if that is a tie.
         rows = [record for record in self.body if any(map(is_number, record.cells))]
@@ -147,7 +149,7 @@ class _Trial:
                 f"took line {named.first} as the header, below {text.count(len(titles), 'title line')}"
             )
         below = next((record for record in above if record.first > named.last), None)
-        if below and below.fits(self.width) and _are_units(below, numeric):
+        if below and below.fits(self.width) and _are_units(below, numeric, self.width):
             skip = below.last
             notes.append(
                 f"skipped line {below.first}, which has words in place of numbers, as a row of units"
@@ -179,17 +181,18 @@ class _Trial:
     def _numbers_as_names(self, first: Record, numeric: Sequence[int]) -> bool:
         """Whether the first row alone counts its columns, as in 0, 1, 2 or 2019, 2020, 2021."""
 
-        def counts(record: Record) -> bool:
+        def step(record: Record) -> int:
+            """How its numbers rise, if they are whole and do so evenly, or else 0."""
             cells = [record.cells[column].strip() for column in numeric if not is_word(first.cells[column])]
             cells = cells[1:] if cells and not cells[0] else cells  # the corner above a row index
             if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 19 for cell in cells):
-                return False
+                return 0
             steps = {int(b) - int(a) for a, b in itertools.pairwise(cells)}
-            return len(steps) == 1 and min(steps) > 0
+            return max(0, *steps) if len(steps) == 1 and (len(cells) > 2 or steps == {1}) else 0
 
         others = [row for row in self.rows if row.first > first.first]
         whole = all(row.cells[column].strip().lstrip("-").isdecimal() for row in others for column in numeric)
-        return counts(first) and not any(map(counts, others)) and (len(numeric) > 3 or not whole)
+        return step(first) > 0 and not any(map(step, others)) and (len(numeric) > 3 or not whole)
 
     def _without_header(
         self, lines: Sequence[str], first: Record, above: Sequence[Record], header: bool | None
@@ -215,7 +218,9 @@ class _Trial:
         return Layout(self.separator, self.padded, self.width, None, start - 1, [note] * (header is None))
 
 
-def _are_units(record: Record, numeric: Sequence[int]) -> bool:
-    """Whether it has no number, and several different words where numbers belong."""
+def _are_units(record: Record, numeric: Sequence[int], width: int) -> bool:
+    """Whether it has no number, and where numbers belong either different words or its only text."""
     words = {record.cells[column] for column in numeric if is_word(record.cells[column])}
-    return len(words) > 1 and not any(map(is_number, record.cells))
+    others = [cell for column, cell in enumerate(record.cells[:width]) if column not in numeric]
+    alone = bool(words and others) and not "".join(others).strip()
+    return (len(words) > 1 or alone) and not any(map(is_number, record.cells))

@@ -81,8 +81,10 @@ def _fetch(source: Source, expressions: Sequence[str], **parameters: Any) -> lis
     return arrays
 
 
-def _read(source: Source, cell: str, decimal: str) -> Array:
-    """A column's numbers, taking this decimal mark."""
+def _read(source: Source, cell: str, decimal: str, unit: str | None) -> Array:
+    """A column's numbers, taking this decimal mark, and this unit after any of them."""
+    if unit:
+        cell = f"if(suffix(trim({cell}), $unit), trim({cell})[: -length($unit) - 1], {cell})"
     simple = (
         cell if decimal == "." else f"CASE WHEN NOT contains({cell}, '.') THEN replace({cell}, ',', '.') END"
     )
@@ -95,6 +97,7 @@ def _read(source: Source, cell: str, decimal: str) -> Array:
         digits=spelling.digits(decimal),
         groups=f"[^-+0-9eE{decimal}]",
         negative=spelling.NEGATIVE,
+        **({"unit": unit} if unit else {}),
     )[0]
 
 
@@ -107,7 +110,11 @@ class _Cells:
         word = f"lower(trim({self.cell}, $spaces))"
         filled = f"({word} NOT IN (SELECT unnest($missing)))::DOUBLE"
         self.filled = _fetch(source, [filled], spaces=spelling.SPACES, missing=missing)[0] == 1
-        self.readings = {mark: np.where(self.filled, _read(source, self.cell, mark), np.nan) for mark in ".,"}
+        found = spelling.UNIT.fullmatch(self._first(self.filled)[1])
+        unit = found[1].strip() if found else None
+        self.readings = {
+            mark: np.where(self.filled, _read(source, self.cell, mark, unit), np.nan) for mark in ".,"
+        }
         point, comma = (~np.isnan(values) for values in self.readings.values())
         self.numeric = bool(self.filled.any() and 2 * (point | comma).sum() >= self.filled.sum())
         self.differ = point & comma & (self.readings["."] != self.readings[","])

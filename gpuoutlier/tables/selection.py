@@ -196,14 +196,18 @@ class _Sheet:
         values = values[: len(values) - self.source.has_totals]
         if TIME_NAME.fullmatch(column.name) and np.all(values[1:] >= values[:-1]) and values[-1] > values[0]:
             return "times"
-        if position == 0 and values[0] % 1 == 0 and np.all(np.diff(values) == 1):
+        if position == 0 and values[0].is_integer() and np.all(values[1:] == values[:-1] + 1):
             return COUNTER
         return IDENTIFIER if self._padded(column) and self._distinct(column) else None
 
     def _padded(self, column: Column) -> bool:
         """Whether the cells are all digits, and some have leading zeros."""
         values, cell = column.values, f"trim(c{column.position})"
-        if self.source.types[column.position] != "VARCHAR" or values is None or np.any(values[:99] % 1 > 0):
+        if (
+            self.source.types[column.position] != "VARCHAR"
+            or values is None
+            or np.any(values[:99] > np.floor(values[:99]))
+        ):
             return False
         test = f"bool_and(regexp_full_match({cell}, '[0-9]+')) AND bool_or({cell} LIKE '0_%')"
         return bool(self.source.ask(f"SELECT {test} FROM cells WHERE rowid < $rows", rows=self._rows)[0])
@@ -243,8 +247,16 @@ class _Sheet:
             self.left_out[id.position] = "the id"
         values, lacking = self._side_by_side(used), np.zeros(len(used), np.int64)
         complete = np.ones(size, bool)
+        fills = [
+            float(word)
+            for word in source.reading.missing
+            if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", word)
+        ]
         for part in slices(self._rows, max(1, 2**18 // len(used))):
-            if not (finite := np.isfinite(values[part])).all():
+            finite = np.isfinite(values[part])
+            for fill in fills:
+                finite &= values[part] != fill
+            if not finite.all():
                 lacking += np.count_nonzero(~finite, axis=0)
                 complete[part] = finite.all(axis=1)
         complete[self._rows :] = False

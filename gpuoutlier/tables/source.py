@@ -163,7 +163,7 @@ def _read(source: Source, path: Path) -> None:
 
 def _read_array(source: Source, path: Path) -> None:
     try:
-        if zipfile.is_zipfile(path) or _start(path).startswith(b"PK"):
+        if _start(path).startswith(b"PK"):
             with path.open("rb") as stream, np.load(stream) as archive:
                 if not all(name.endswith(".npy") for name in archive.zip.namelist()):
                     raise ValueError(f"it is a spreadsheet or another zip archive; {CONVERT}")
@@ -175,6 +175,8 @@ def _read_array(source: Source, path: Path) -> None:
     except ValueError as error:
         if "object" in str(error).lower():
             raise ValueError("it holds pickled Python objects; save an array of numbers instead") from error
+        if "mmap length" in str(error):
+            raise EOFError("values are missing at its end") from error
         raise
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or 0 in array.shape:
         raise ValueError(
@@ -214,29 +216,28 @@ def _read_text(source: Source, path: Path) -> None:
     found = layout.find(lines, source.reading)
     source.separator, source.header, source.notes = found.separator, found.names, found.notes
     # DuckDB takes a regular file as it is. Any other is written out regularly first, or else refused by line.
-    above = lines[: found.skip]
-    regular = encoding == "utf-8-sig" and not found.padded and (len(above) < 2 or '"' not in "".join(above))
-    regular = regular and all(
-        record.first == record.last for record in layout.records(above, found.separator, False)
-    )
-    done = regular and _scan(source, path, found.separator, found.width, found.skip)
-    if not (done or _scan(source, _rewrite(path, source, found), ",", found.width, 0)):
+    # DuckDB skips no line but a header: told to skip others, it can lose rows where line ends are mixed.
+    named = found.skip == 1 and found.names is not None and not lines[0].startswith("#")
+    regular = encoding == "utf-8-sig" and not found.padded and (named or not found.skip)
+    regular = regular and lines[0].count('"') % 2 == 0  # the first line end is taken as that of all rows
+    done = regular and _scan(source, path, found.separator, found.width, header=named)
+    if not (done or _scan(source, _rewrite(path, source, found), ",", found.width, header=True)):
         raise ValueError(f"it has a row of more than {layout.LONGEST_LINE:,} bytes")
     _trim(source, found.width)
 
 
-def _scan(source: Source, path: Path, separator: str, width: int, skip: int) -> bool:
+def _scan(source: Source, path: Path, separator: str, width: int, *, header: bool) -> bool:
     """Fill the table from strict CSV, and tell whether the file was that."""
     try:
         source.ask(
             """CREATE OR REPLACE TABLE cells AS FROM read_csv(
-                $path, auto_detect = false, header = false, columns = $columns, delim = $separator,
-                skip = $skip, quote = '"', escape = '"', strict_mode = true, compression = 'none',
-                hive_partitioning = false, max_line_size = $longest, buffer_size = $longest + 1024)""",
+                $path, auto_detect = false, header = $header, columns = $columns, delim = $separator,
+                quote = '"', escape = '"', strict_mode = true, compression = 'none',
+                hive_partitioning = false, max_line_size = $longest)""",
             path=path.as_posix(),
+            header=header,
             columns={f"c{i}": "VARCHAR" for i in range(width)},
             separator=separator,
-            skip=skip,
             longest=layout.LONGEST_LINE,
         )
     except duckdb.InvalidInputException:
@@ -252,6 +253,7 @@ def _rewrite(path: Path, source: Source, found: Layout) -> Path:
         copy.open("w", encoding="utf-8", newline="") as target,
     ):
         writer = csv.writer(target, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        writer.writerow(range(found.width))
         for record in layout.records(stream, found.separator, found.padded, found.skip, strict=True):
             if record.comment and found.separator == " ":
                 continue
