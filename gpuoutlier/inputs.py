@@ -13,6 +13,7 @@ import array_api_compat as compat
 import numpy as np
 
 from . import arrays as ax
+from . import devices
 from .arrays import Array
 from .run import Run, slices
 
@@ -190,7 +191,7 @@ def _deliver(result: Array, like: Array) -> Array:
             if ax.on_gpu(result) == ax.on_gpu(like)
             else xp.asarray(ax.to_numpy(result))
         )
-    return compat.to_device(result, like.device) if ax.has_float64(like) else result
+    return devices.to_device(result, like.device) if ax.has_float64(like) else result
 
 
 def _fits_float32(xp: ax.Namespace, dtype: Any) -> bool:
