@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuoutlier
+from gpuoutlier.arrays import to_numpy
 from gpuoutlier.kernels import cuda
 from gpuoutlier.methods import METHODS
 from gpuoutlier.metrics import METRICS
@@ -51,7 +52,7 @@ def test_every_method_gives_the_cpus_scores(move, method, engine):
     x = np.repeat(make(contract.wide, 900), [1, 2, 1] * 300, axis=0)
     found = gpuoutlier.score(move(x), method, engine=engine)
     assert isinstance(found, cupy.ndarray)
-    assert_allclose(found.get(), on_cpu(x, method), rtol=1e-7, atol=1e-10)
+    assert_allclose(to_numpy(found), on_cpu(x, method), rtol=1e-7, atol=1e-10)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -66,8 +67,8 @@ def test_every_metric_for_new_rows_from_the_host(metric):
 def test_neighbours_at_any_k(move, k):
     x = make(cases.decimal_grid, 4000)
     found, expected = gpuoutlier.neighbors(move(x), k), gpuoutlier.neighbors(x, k, engine="array")
-    assert_allclose(found.distances.get(), expected.distances, rtol=1e-9)
-    assert_array_equal(found.indices.get(), expected.indices)
+    assert_allclose(to_numpy(found.distances), expected.distances, rtol=1e-9)
+    assert_array_equal(to_numpy(found.indices), expected.indices)
 
 
 @pytest.mark.parametrize("shape", [(3_000_000, 3), (200_000, 128)])
@@ -75,20 +76,20 @@ def test_large_sets_with_a_wild_row(move, shape):
     x = move(np.random.default_rng(0).standard_normal(shape, np.float32))
     x[5] = 1e20
     scores, rows = gpuoutlier.score(x, k=10), [0, 5, 46_341, shape[0] - 1]
-    assert_allclose(scores.get()[rows], sampled_knn(x, 10, rows), rtol=1e-9)
-    assert_array_equal(gpuoutlier.top(x, 20, k=10).index.get(), np.argsort(-scores.get())[:20])
-    assert_array_equal(gpuoutlier.score(x, k=10).get(), scores.get())
+    assert_allclose(to_numpy(scores)[rows], sampled_knn(x, 10, rows), rtol=1e-9)
+    assert_array_equal(to_numpy(gpuoutlier.top(x, 20, k=10).index), np.argsort(-to_numpy(scores))[:20])
+    assert_array_equal(to_numpy(gpuoutlier.score(x, k=10)), to_numpy(scores))
 
 
 def test_strided_and_subnormal_rows(move):
     x = make(contract.wide, 1400)
-    assert_allclose(gpuoutlier.score(move(x)[::-2, 1::3]).get(), on_cpu(x[::-2, 1::3]), rtol=1e-9)
+    assert_allclose(to_numpy(gpuoutlier.score(move(x)[::-2, 1::3])), on_cpu(x[::-2, 1::3]), rtol=1e-9)
     x *= np.float32(1e-40)
-    assert_allclose(gpuoutlier.score(move(x)).get(), on_cpu(x), rtol=1e-9)
+    assert_allclose(to_numpy(gpuoutlier.score(move(x))), on_cpu(x), rtol=1e-9)
 
 
 def test_nothing_large_goes_to_the_host(move, monkeypatch):
-    x, to_numpy = move(make(contract.wide, 50_000)), gpuoutlier.arrays.to_numpy
+    x = move(make(contract.wide, 50_000))
 
     def small_only(array):
         assert array.size < 5000
@@ -107,7 +108,7 @@ def test_cupy_input_is_ordered_on_the_current_stream(move):
             cupy.ones((8192, 8192), cupy.float32),
         )
         x += given * ((busy @ busy)[0, 0] / 8192)
-        assert_allclose(gpuoutlier.score(x).get(), on_cpu(host), rtol=1e-9)
+        assert_allclose(to_numpy(gpuoutlier.score(x)), on_cpu(host), rtol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -129,16 +130,16 @@ def test_the_last_gpu_serves_rows_from_the_first(move):
     x = make(contract.wide, 3000)
     scores = gpuoutlier.score(move(x), device=f"cuda:{last}")
     assert (scores.device.id, cupy.cuda.Device().id) == (0, 0)
-    assert_allclose(scores.get(), on_cpu(x), rtol=1e-9)
+    assert_allclose(to_numpy(scores), on_cpu(x), rtol=1e-9)
 
 
 @pytest.mark.parametrize("memory", [None, 2**34], ids=["known", "overstated"])
 def test_a_job_fits_a_small_pool(move, memory):
     x, pool = move(make(contract.wide, 200_000)), cupy.get_default_memory_pool()
-    expected = gpuoutlier.score(x).get()
+    expected = to_numpy(gpuoutlier.score(x))
     pool.free_all_blocks()
     pool.set_limit(size=pool.total_bytes() + 768 * 2**20)
     try:
-        assert_allclose(gpuoutlier.score(x, memory=memory).get(), expected, rtol=1e-12)
+        assert_allclose(to_numpy(gpuoutlier.score(x, memory=memory)), expected, rtol=1e-12)
     finally:
         pool.set_limit(size=0)

@@ -98,9 +98,8 @@ def test_the_self_check_passes(move):
 
 
 def test_the_self_check_notices_a_filter_that_marks_nothing(move, monkeypatch):
-    def nothing(self, groups, blocks, bits):
+    def nothing(self, groups, blocks, tiles, bits):
         bits[...] = 0
-        return 0
 
     monkeypatch.setattr(sweep.DeviceSweep, "_filter_differences", nothing)
     assert check.disagreement(move) == "the neighbours of rows with 3 columns"
@@ -135,6 +134,14 @@ def test_tensor_cores(move, launches, case):
     search_and_check(move, make(case, 530))
     assert programs(launches, "filter_products")
     assert not programs(launches, "filter_differences")
+
+
+def test_a_tight_far_cluster_alone_leaves_the_tensor_cores(move, launches):
+    x = make(widened(cases.gaussian), 640)
+    x[:200] = 50 + x[:200] * 1e-3
+    search_and_check(move, x)
+    assert programs(launches, "filter_products")
+    assert programs(launches, "filter_differences")
 
 
 def test_an_offset_and_a_wild_row_mark_no_more_rows(move, monkeypatch):

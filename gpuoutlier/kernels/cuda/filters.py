@@ -44,18 +44,20 @@ def reach_boxes(
 
 @jit
 def filter_differences(
-    groups: tl.tensor, blocks: tl.tensor, by_column: tl.tensor, limits: tl.tensor, count: tl.tensor,
+    groups: tl.tensor, blocks: tl.tensor, tiles: tl.tensor,
+    by_column: tl.tensor, limits: tl.tensor, count: tl.tensor,
     points: tl.tensor, row_step: tl.tensor, column_step: tl.tensor, n: tl.tensor, columns: tl.tensor,
     bits: tl.tensor, NORM: tl.constexpr, QUERIES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Mark by direct differences, in the precision of ``limits``, which carry the margin for it.
 
-    A program takes some queries of a pair, and a thread holds all 32 powers of a word.
+    A program takes some queries of a tile, and a thread holds all 32 powers of a word.
     """
     program = tl.program_id(0).to(tl.int64)
-    pair, lane = program // (ROWS // QUERIES), program % (ROWS // QUERIES) * QUERIES + tl.arange(0, QUERIES)
-    query, bit = tl.minimum(tl.load(groups + pair) * ROWS + lane, count - 1), tl.arange(0, 32)
-    first, limit = tl.load(blocks + pair) * ROWS, tl.load(limits + query)
+    tile = tl.load(tiles + program // (ROWS // QUERIES))
+    lane = program % (ROWS // QUERIES) * QUERIES + tl.arange(0, QUERIES)
+    query, bit = tl.minimum(tl.load(groups + tile) * ROWS + lane, count - 1), tl.arange(0, 32)
+    first, limit = tl.load(blocks + tile) * ROWS, tl.load(limits + query)
     for word in range(WORDS):
         ours, theirs = by_column + query, points + tl.minimum(first + 32 * word + bit, n - 1) * row_step
         power = tl.zeros((32, QUERIES), limit.dtype)
@@ -63,7 +65,7 @@ def filter_differences(
             gap = tl.load(ours).to(limit.dtype)[None, :] - tl.load(theirs).to(limit.dtype)[:, None]
             power, ours, theirs = add_gap(power, gap, NORM), ours + count, theirs + column_step
         marks = tl.sum(tl.where(power <= limit[None, :], 1 << bit[:, None], 0), 0)
-        tl.store(bits + (pair * WORDS + word) * ROWS + lane, marks)
+        tl.store(bits + (tile * WORDS + word) * ROWS + lane, marks)
 
 
 @jit

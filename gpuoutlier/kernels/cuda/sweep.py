@@ -24,6 +24,8 @@ GROWTH = 3
 BUNDLE = 16
 # A query measures about 3 k log4(n / 128) marked rows. With this many more, its filter has failed it.
 ALLOWANCE, ALLOWANCE_PER_SLOT = 8192, 64
+# The tensor cores serve a query while its margin, times its dimension, is within this many limits.
+DOUBT = 16
 
 
 class DeviceSweep:
@@ -112,33 +114,33 @@ class DeviceSweep:
         """Filter these pairs, whose groups ascend, and select among the marked rows."""
         xp = self.xp
         bits = xp.empty(groups.shape[0] * TILE_BYTES // 4, dtype=xp.int32)
+        tiles, products = xp.arange(groups.shape[0]), 0
         with np.errstate(over="ignore"):  # a limit that overflows is a true limit still
-            if self.their_halves is not None and (limits := self._half_limits()) is not None:
-                computed = self._filter_products(self.their_halves, groups, blocks, limits, bits)
-            else:
-                computed = self._filter_differences(groups, blocks, bits)
+            if self.their_halves is not None:
+                tiles, products = self._filter_products(self.their_halves, groups, blocks, bits)
+            if tiles.shape[0]:
+                self._filter_differences(groups, blocks, tiles, bits)
         starts = xp.searchsorted(groups, xp.arange(self.groups + 1))
         by_lane(
             heaps.select, self.size, *self._heaps, bits, blocks, starts, self.allowances, **self._constants
         )
-        self.run.count(launches=1, distances=computed * BLOCK * BLOCK)
+        self.run.count(launches=1, distances=(products + tiles.shape[0]) * BLOCK * BLOCK)
 
-    def _filter_differences(self, groups: Array, blocks: Array, bits: Array) -> int:
+    def _filter_differences(self, groups: Array, blocks: Array, tiles: Array, bits: Array) -> None:
         """In float32 where the rows are, and their squares are in its range.
 
         Each of d terms has a relative error of 3 u, and their sum adds d - 1 more. A heap's own powers
         err likewise in float64. Underflow adds less than the smallest normal number to each term.
         """
-        reference, pairs, (n, columns) = self.reference, int(groups.shape[0]), self.reference.points.shape
+        reference, (n, columns) = self.reference, self.reference.points.shape
         narrow = self.points.dtype == reference.points.dtype == np.float32 and columns <= halves.MOST_COLUMNS
         narrow = narrow and 2.0**-40 < reference.frame.unit < 2.0**40
         kind, queries = np.finfo(np.float32 if narrow else np.float64), 64 if narrow else 32
         limits = self.limits * (1 + 2 * (columns + 4) * float(kind.eps)) + columns * float(kind.tiny)
         ours = self._by_column, limits.astype(kind.dtype), self.size
-        arguments = groups, blocks, *ours, *reference.strided(self.run), n, columns, bits
-        programs = pairs * BLOCK // queries
+        arguments = groups, blocks, tiles, *ours, *reference.strided(self.run), n, columns, bits
+        programs = tiles.shape[0] * BLOCK // queries
         launch.launch(filters.filter_differences, programs, *arguments, NORM=reference.norm, QUERIES=queries)
-        return pairs
 
     @functools.cached_property
     def _by_column(self) -> Array:
@@ -154,30 +156,32 @@ class DeviceSweep:
             return self.their_halves.part(self.first_block, self.groups)
         return Halves.of(self.points, self.reference.frame)
 
-    def _half_limits(self) -> Array | None:
-        """The limits for the tensor cores, or None if their margin would drown many of them.
+    def _filter_products(
+        self, theirs: Halves, groups: Array, blocks: Array, bits: Array
+    ) -> tuple[Array, int]:
+        """Returns the tiles that are left to direct differences, and how many products filled the others."""
+        xp, ours, unit = self.xp, self._halves, self.reference.frame.unit
+        limits = xp.full(self.groups * BLOCK, -xp.inf, dtype=xp.float32)
+        limits[: self.size] = self.limits * unit * unit * (1 + 2.0**-20) + halves.SLACK
+        blunt, mirrors = self._blunt(limits)[groups], self._mirrors(groups, blocks)
+        mirrors = xp.where(blunt[xp.maximum(mirrors, 0)], -1, mirrors)
+        tiles = contiguous(ax.where_true(~blunt & ((mirrors < 0) | (mirrors > xp.arange(groups.shape[0])))))
+        aligned, depth = (*ours, *theirs, limits, bits), halves.depth(self.points.shape[1])
+        rest = groups, blocks, tiles, mirrors, self.first_block or 0, ours.values.shape[1] // depth
+        options = {"warps": 8, "aligned": len(aligned), "DEPTH": depth}
+        launch.launch(filters.filter_products, tiles.shape[0], *aligned, *rest, **options)
+        return contiguous(ax.where_true(blunt)), tiles.shape[0]
+
+    def _blunt(self, limits: Array) -> Array:
+        """Which groups have a query whose limit the margin of float16 would drown.
 
         That happens in tight clusters far from the centre. A limit that is r times too high marks about
         r ** (dimension / 2) times too many rows, and few data sets have more than 32 true dimensions.
         """
-        xp, unit, columns = self.xp, self.reference.frame.unit, self.points.shape[1]
-        limits = xp.full(self.groups * BLOCK, -xp.inf, dtype=xp.float32)
-        limits[: self.size] = self.limits * unit * unit * (1 + 2.0**-20) + halves.SLACK
-        doubt = self._halves.squares * (halves.margin(columns) * min(columns, 32)) + 32 * halves.SLACK
-        blunt = int(xp.count_nonzero((doubt > limits) & (limits >= 0)))
-        return None if 8 * blunt > self.size else limits
-
-    def _filter_products(
-        self, theirs: Halves, groups: Array, blocks: Array, limits: Array, bits: Array
-    ) -> int:
-        ours, mirrors, depth = self._halves, self._mirrors(groups, blocks), halves.depth(self.points.shape[1])
-        tiles = contiguous(ax.where_true((mirrors < 0) | (mirrors > self.xp.arange(groups.shape[0]))))
-        aligned, count = (*ours, *theirs, limits, bits), int(tiles.shape[0])
-        rest = groups, blocks, tiles, mirrors, self.first_block or 0, ours.values.shape[1] // depth
-        launch.launch(
-            filters.filter_products, count, *aligned, *rest, warps=8, aligned=len(aligned), DEPTH=depth
-        )
-        return count
+        columns = self.points.shape[1]
+        margins = 2 * halves.margin(columns) * self._halves.squares + 2 * halves.SLACK
+        drowned = (margins * (min(columns, 32) / DOUBT) > limits) & (limits >= 0)
+        return self.xp.any(self.xp.reshape(drowned, (self.groups, BLOCK)), axis=1)
 
     def _mirrors(self, groups: Array, blocks: Array) -> Array:
         """For each pair, the other one in the list with its group and block swapped, or -1."""
