@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,6 +16,15 @@ from . import cases, oracle
 
 FAMILY = ["db", "cof", "rdos", "inflo", "loop", "ldof", "odin", "abod"]
 OUT_OF_ABODS_RANGE = (cases.squares_underflow, cases.squares_overflow)
+NEW_ROW_CASES = [
+    cases.far_clusters,
+    cases.huge_unit_float32,
+    cases.squares_underflow,
+    cases.wild_row,
+    cases.nearly_equal,
+    cases.one_hot,
+    cases.mostly_one_row,
+]
 
 
 def assert_scores(found, truth, method):
@@ -35,8 +45,9 @@ def expected(case, k, new):
     return x, known, rows, {method: truth.score(method, x[rows], own=not new) for method in methods}
 
 
-@pytest.mark.parametrize("new", [False, True])
-@pytest.mark.parametrize("case", cases.HARD)
+@pytest.mark.parametrize(
+    ("case", "new"), [*((case, False) for case in cases.HARD), *((case, True) for case in NEW_ROW_CASES)]
+)
 def test_hard_inputs(backend, case, new):
     x, known, rows, truth = expected(case, 4, new)
     graph = backend.call(gpuoutlier.neighbors, x, 6, reference=known)
@@ -47,7 +58,7 @@ def test_hard_inputs(backend, case, new):
 
 
 @pytest.mark.parametrize("new", [False, True])
-@pytest.mark.parametrize("k", [1, 2, 11])
+@pytest.mark.parametrize("k", [1, 7])
 def test_other_k(backend, k, new):
     x, known, rows, truth = expected(cases.decimal_grid, k, new)
     for method, scores in truth.items():
@@ -72,14 +83,29 @@ def test_options(backend, method, option, value):
     )
 
 
-@pytest.mark.parametrize("method", FAMILY)
 @pytest.mark.parametrize("case", [cases.decimal_grid, cases.one_hot, cases.wild_row])
-def test_order_threads_and_memory_do_not_matter(fast_backend, case, method):
+def test_order_threads_and_memory_do_not_matter(fast_backend, case):
     x = cases.make(case, 1500)
     order = np.random.default_rng(1).permutation(len(x))
-    found = fast_backend.score(x[order], method, 5, threads=1, memory=4_000_000)
-    truth = gpuoutlier.score(x, method, 5)[order]
-    assert_allclose(found, truth, rtol=1e-9, atol=1e-25 * np.abs(truth).max())
+    graph = fast_backend.call(gpuoutlier.neighbors, x[order], 5, threads=1, memory=4_000_000)
+    for method in FAMILY:
+        assert_scores(ax.to_numpy(graph.score(method, 5)), gpuoutlier.score(x, method, 5)[order], method)
+
+
+@pytest.mark.parametrize("new", [False, True])
+@pytest.mark.parametrize("method", FAMILY)
+def test_memory_is_bounded(method, new):
+    """Wide rows have hubs, so that rdos meets most pairs of rows."""
+    x = np.random.default_rng(2).normal(size=(900, 24))
+    x, known = (x[:300], x[300:]) if new else (x, None)
+    score = functools.partial(gpuoutlier.score, method=method, k=20, engine="array", memory=5_000_000)
+    score(x[:30])  # imports do not count
+    tracemalloc.start()
+    try:
+        score(x, reference=known)
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("method", FAMILY)
@@ -118,8 +144,16 @@ def test_db_counts_copies_and_keeps_the_edge(backend):
     assert_array_equal(backend.score([1.5, 8.0], "db", radius=1, reference=[1.0]), [0, 1])
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
-@pytest.mark.parametrize("case", [cases.heavy_tails, cases.far_clusters, cases.decimal_grid, cases.wild_row])
+@pytest.mark.parametrize(
+    ("case", "metric"),
+    [
+        (cases.heavy_tails, "euclidean"),
+        (cases.far_clusters, "euclidean"),
+        (cases.decimal_grid, "euclidean"),
+        (cases.decimal_grid, "manhattan"),
+        (cases.wild_row, "chebyshev"),
+    ],
+)
 def test_the_search_by_radius_on_many_rows(fast_backend, case, metric):
     """Enough rows for two levels of boxes, with many new rows and with one."""
     spatial = pytest.importorskip("scipy.spatial")

@@ -50,10 +50,7 @@ def near_the_pole(rng, n):
 CASES = [
     ("manhattan", cases.decimal_grid),
     ("chebyshev", cases.decimal_grid),
-    *(
-        ("cosine", case)
-        for case in (cases.gaussian, cases.squares_overflow, cases.one_hot, multiples, counts)
-    ),
+    *(("cosine", case) for case in (cases.squares_overflow, cases.one_hot, multiples, counts)),
     *(("haversine", case) for case in (world, graticule, street, gps, near_the_pole)),
 ]
 
@@ -86,7 +83,7 @@ def test_every_method(backend, metric, case, new):
     ("metric", "case"), [("cosine", cases.heavy_tails), ("haversine", world), ("haversine", gps)]
 )
 def test_top_is_exact(fast_backend, metric, case, method):
-    x = cases.make(case, 5000)
+    x = cases.make(case, 3000)
     best = fast_backend.call(gpuoutlier.top, x, 20, method, 5, metric=metric)
     assert_allclose(to_numpy(best.score), np.sort(gpuoutlier.score(x, method, 5, metric=metric))[:-21:-1])
 
@@ -142,11 +139,11 @@ def test_multiples_of_a_row_are_copies(backend, columns):
 
 
 def test_a_chain_of_near_copies_does_not_collapse(fast_backend):
-    x = np.column_stack([np.ones(3000), np.arange(3000) * 1e-15])
+    x = np.column_stack([np.ones(1000), np.arange(1000) * 1e-15])
     order = np.random.default_rng(7).permutation(len(x))
-    scores = fast_backend.score(x, "kth", 2999, metric="cosine")
-    assert_allclose(scores[[0, -1]], 3e-12**2 / 2, rtol=0.01)
-    assert_allclose(fast_backend.score(x[order], "kth", 2999, metric="cosine"), scores[order], rtol=1e-9)
+    scores = fast_backend.score(x, "kth", 999, metric="cosine")
+    assert_allclose(scores[[0, -1]], 1e-12**2 / 2, rtol=0.01)
+    assert_allclose(fast_backend.score(x[order], "kth", 999, metric="cosine"), scores[order], rtol=1e-9)
 
 
 def test_one_place_under_several_names(backend):

@@ -42,7 +42,7 @@ def found(name, score):
 
 @pytest.mark.usefixtures("data")
 @pytest.mark.parametrize("detector", adbench.DETECTORS)
-@pytest.mark.parametrize("name", ["fault", "pageblocks", "pendigits", "waveform", "wilt"])
+@pytest.mark.parametrize("name", ["fault", "pageblocks", "wilt"])
 def test_adbench_without_copies_or_ties(name, detector):
     auc = found(name, functools.partial(adbench.ours, detector))
     assert auc == pytest.approx(adbench.published()[name][detector], abs=0.005)

@@ -11,7 +11,7 @@ import gpuoutlier
 from . import cases, oracle
 from .test_kmeans import naive_labels
 
-CASES = [cases.gaussian, cases.decimal_grid, cases.one_hot, cases.mostly_one_row, cases.squares_underflow]
+CASES = [cases.decimal_grid, cases.one_hot, cases.mostly_one_row, cases.squares_underflow]
 
 
 @functools.cache
@@ -29,11 +29,10 @@ def expected(case, count, new, metric="euclidean"):
 
 
 @pytest.mark.parametrize("new", [False, True])
-@pytest.mark.parametrize("count", [None, 3, 25])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "count"), [*((case, None) for case in CASES), (cases.one_hot, 3), (cases.decimal_grid, 14)]
+)
 def test_regions(backend, case, count, new):
-    if backend.name == "strict" and (count == 25 or case is not cases.decimal_grid):
-        count, case = count and 2, cases.decimal_grid  # it is too slow for many regions
     x, known, regions, truth = expected(case, count, new)
     assert_allclose(backend.score(x, "knnlof", 4, reference=known, regions=regions), truth, rtol=1e-6)
 

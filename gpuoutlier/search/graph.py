@@ -52,13 +52,15 @@ class Graph:
         self.run.hold(size * (k * PLACE_BYTES + 64), f"the graph of {size:,} distinct rows at k={self.k}")
 
         def keep(hoods: Neighborhoods) -> list[Neighborhoods]:
-            hoods = hoods.cut(self.k)
-            rows, width = hoods.distances.shape
-            self.run.hold(
-                rows * (width - k) * PLACE_BYTES, f"the rows tied at the k-th distance (k={self.k})"
-            )
-            pieces = self.run.slices(rows, 64 * width, ax.tile_bytes(hoods.rows))
-            return self.run.map(hoods.part, pieces)
+            parts = []
+            for rectangle, rows in hoods.split(self.k):
+                count, width = rows.shape[0], rectangle.distances.shape[1]
+                self.run.hold(
+                    count * (width - k) * PLACE_BYTES, f"the rows tied at the k-th distance (k={self.k})"
+                )
+                pieces = self.run.slices(count, 64 * width, ax.tile_bytes(rows))
+                parts += self.run.map(rectangle.part, [rows[piece] for piece in pieces])
+            return parts
 
         return [part for parts in self.searcher(ties=True).map(keep) for part in parts]
 

@@ -65,12 +65,24 @@ class Neighborhoods:
             self.reference, k, self.rows, distances[:, :width], self.indices[:, :width], self.twins, inside
         )
 
-    def part(self, rows: slice) -> "Neighborhoods":
-        """A compact copy of some rows, which keeps no larger array alive."""
-        xp = ax.namespace(self.rows)
+    def split(self, k: int) -> list[tuple["Neighborhoods", Array]]:
+        """``cut``, as rectangles and the rows to take from each. A few ties then cost the others nothing."""
+        size, width = self.distances.shape
+        if k < width:
+            tied = within(self.distances[:, k : k + 1], self.distances[:, k - 1])[:, 0]
+            if 0 < (few := ax.where_true(tied)).shape[0] <= size // 4:
+                narrow = dataclasses.replace(
+                    self, distances=self.distances[:, :k], indices=self.indices[:, :k]
+                )
+                wide = self.part(few).cut(k)
+                return [(narrow.cut(k), ax.where_true(~tied)), (wide, ax.arange(few.shape[0], few))]
+        return [(self.cut(k), ax.arange(size, self.rows))]
+
+    def part(self, rows: slice | Array) -> "Neighborhoods":
+        """Some rows: a view of a slice, or else a compact copy, which keeps no larger array alive."""
         fields = (self.rows, self.distances, self.indices, self.twins, self.inside)
-        copies = (None if field is None else xp.asarray(field[rows, ...], copy=True) for field in fields)
-        return Neighborhoods(self.reference, self.k, *copies)
+        pick = (lambda field: field[rows, ...]) if isinstance(rows, slice) else lambda f: ax.take(f, rows)
+        return Neighborhoods(self.reference, self.k, *(None if f is None else pick(f) for f in fields))
 
     def exactly_k(self) -> "Neighborhoods":
         """Without the ties that do not fit: those that come first in canonical order stay."""
