@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -124,6 +125,19 @@ def arem_aucs(activity: str) -> dict[str, np.ndarray]:
     return {method: np.array(values) for method, values in aucs.items()}
 
 
+def arem_scaled() -> None:
+    def lines() -> Iterator[list[object]]:
+        for activity, scale in itertools.product(ACTIVITIES, ("minmax", "standard")):
+            draws = (planted(activity, seed) for seed in AREM_SEEDS)
+            graphs = [(gpuoutlier.neighbors(x, PAPER_K, scale=scale), y) for x, y in draws]
+            aucs = ([roc_auc_score(y, graph.score(m, PAPER_K)) for graph, y in graphs] for m in methods)
+            yield [activity, scale, *map(mean, aucs)]
+
+    methods = (*AREM_METHODS, "knn")
+    print(f"The same at k = {PAPER_K}, with scaled columns.\n")
+    report.table(["Activity", "Scale", *(f"`{method}`" for method in methods)], lines())
+
+
 def arem(path: Path) -> None:
     results = {activity: arem_aucs(activity) for activity in ACTIVITIES}
     print(f"ROC AUC on AReM with {OUTLIER_SHARE:.0%} of planted outliers, over {len(AREM_SEEDS)} draws.\n")
@@ -135,6 +149,7 @@ def arem(path: Path) -> None:
             for method, aucs in by_method.items()
         ),
     )
+    arem_scaled()
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     for axes, (activity, aucs) in zip(figure.subplots(1, 2, sharey=True), results.items(), strict=True):
         for (method, label), marker in zip(AREM_METHODS.items(), "os^D", strict=True):

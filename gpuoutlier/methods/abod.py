@@ -6,6 +6,8 @@ over all pairs, each weighing 1 / (|a| |b|). It is low for outliers, so the scor
 
 import sys
 
+import numpy as np
+
 from .. import arrays as ax
 from ..arrays import Array
 from ..search.graph import Graph
@@ -33,8 +35,9 @@ def abod(graph: Graph) -> Array:
         values, total = xp.reshape(values * once, (-1, k * k)), ax.row_sums(weights)
         values = values - values[:, 1:2]  # the first pair may outweigh the rest by more than rounding
         values -= (ax.row_sums(values, weights) / total)[:, None]
-        deviation = xp.sqrt(ax.row_sums(values * values, weights) / total) / unit / unit
-        return -ax.at_most(deviation * deviation, sys.float_info.max)
+        with np.errstate(over="ignore"):  # among near copies, the score stops at the lowest float
+            deviation = xp.sqrt(ax.row_sums(values * values, weights) / total) / unit / unit
+            return -ax.at_most(deviation * deviation, sys.float_info.max)
 
     return graph.map_pairs(factor, 40 * k * (k + queries.shape[1]))
 

@@ -56,7 +56,8 @@ def density(graph: Graph, bandwidth: float) -> Array:
 
     def mean_kernel(hoods: Neighborhoods, p: Array, o: Array) -> Array:
         lengths = reference.lengths(points, ax.take(hoods.rows, p), o[:, None], graph.run)[:, 0]
-        z, size = reference.measure(lengths) / bandwidth, hoods.rows.shape[0]
+        # Past 40 bandwidths the kernel is 0 in float64.
+        z, size = ax.at_most(reference.measure(lengths), 40 * bandwidth) / bandwidth, hoods.rows.shape[0]
         total = ax.segment_sums(ax.namespace(z).exp(-0.5 * z * z), p, size)
         return (total + 1) / ax.floats(ax.segment_counts(p, size) + 1)
 
