@@ -15,6 +15,11 @@ def _cpu() -> dict[str, str]:
 
 CPU = _cpu()
 FLAGS = CPU.get("flags", "").split()
+# Holds Numba to AVX2. With the name alone it would still use all that this CPU has.
+HASWELL = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+sse4.2,+popcnt,+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
+}
 
 # FAISS ships an old OpenBLAS, which takes a CPU newer than itself for one without AVX and then runs at a
 # quarter of its speed. The kernels have to be named before it loads.

@@ -7,13 +7,12 @@ import sys
 import faiss
 from threadpoolctl import threadpool_info
 
-from . import FLAGS, data, grid
+from . import FLAGS, HASWELL, data, grid
 from .grid import Cell
 
 TARGET = 2
 AVX2_ONLY = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+sse4.2,+popcnt,+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
+    **HASWELL,
     "OPENBLAS_CORETYPE": "Haswell",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "FAISS_SIMD_LEVEL": "AVX2",

@@ -39,6 +39,7 @@ def warm_up() -> None:
 def ours(x: np.ndarray, k: int, budget: float = 1.0, **keywords: object) -> tuple[dict[str, Timing], float]:
     """Each method's time, and the largest error."""
     warm_up()
+    measure.settle()
     score = functools.partial(gpuoutlier.score, x, k=k, progress=False, **keywords)
     timings = {method: measure.best(functools.partial(score, method), budget) for method in METHODS}
     truth = check.Truth(x, k)

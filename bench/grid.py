@@ -66,13 +66,14 @@ def named(cells: list[Cell], words: list[str]) -> list[Cell]:
     raise SystemExit(f"no such set; choose from {', '.join(sorted({cell.name for cell in cells}))}")
 
 
-def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m bench grid", description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs="*", help=WORDS)
     parser.add_argument("--quick", action="store_true", help="one cell in eleven")
     parser.add_argument("--fresh", type=int, metavar="SEED", help="generated shapes and rows drawn anew")
     parser.add_argument("--every", action="store_true", help="each chosen set in both types at each k")
-    options = parser.parse_args(argv)
+
+
+def chosen_cells(options: argparse.Namespace) -> list[Cell]:
     if options.fresh is None:
         cells = real_cells() + generated_cells()
         cells = cells[5::11] if options.quick else cells + [Cell("minilm", *pair) for pair in SETTINGS[1:5]]
@@ -81,7 +82,13 @@ def main(argv: list[str]) -> None:
     cells = named(cells, options.words)
     if options.every:
         cells = sorted({cell._replace(dtype=dtype, k=k) for cell in cells for dtype, k in SETTINGS})
-    run(cells)
+    return cells
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser("python -m bench grid", description=__doc__)
+    add_options(parser)
+    run(chosen_cells(parser.parse_args(argv)))
 
 
 def run(cells: list[Cell], worst: float = WORST, median: float = MEDIAN) -> None:

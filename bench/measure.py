@@ -1,6 +1,7 @@
 """Time and memory."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -37,6 +38,33 @@ def best(function: Callable[[], Any], budget: float = 1.0, most: int = 7) -> Tim
         spent += timing.seconds
         quickest = timing if timing.seconds < quickest.seconds else quickest
     return quickest
+
+
+def within(seconds: float, function: Callable[[], Timing]) -> Timing | None:
+    """What ``function`` measures, or None if it has to be interrupted after this long."""
+
+    def interrupt(*_: object) -> None:
+        raise TimeoutError
+
+    timer, alarm = (
+        (signal.ITIMER_PROF, signal.SIGPROF)
+        if clock is time.process_time
+        else (signal.ITIMER_REAL, signal.SIGALRM)
+    )
+    before = signal.signal(alarm, interrupt)
+    try:
+        signal.setitimer(timer, seconds)
+        return function()
+    except TimeoutError:
+        return None
+    finally:
+        signal.setitimer(timer, 0)
+        signal.signal(alarm, before)
+
+
+def settle() -> None:
+    """Let the last library's idle threads stop spinning, so that they take nothing from the next."""
+    time.sleep(0.15)
 
 
 def peak_memory(function: Callable[[], Any]) -> int:

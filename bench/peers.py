@@ -100,7 +100,7 @@ class Entry:
         rows = (np.arange(64)[:, None] * n // 64 + np.arange(length)).ravel() if count < n else np.arange(n)
         queries = self.x[rows]
         self.sampled = len(rows)
-        self.per_row = measure.once(lambda: self.query(queries, self.k + 1)).seconds / len(rows)
+        self.per_row = measure.best(lambda: self.query(queries, self.k + 1), 0.1, 2).seconds / len(rows)
 
     def refine(self, seconds: float) -> None:
         """Take larger samples until one lasts about this long."""
@@ -134,6 +134,7 @@ def fastest(
 ) -> Fastest:
     """The quickest peer at scoring all of ``x``. A run of over ``budget`` seconds is extrapolated."""
     threads = threads or usable_cpus()
+    measure.settle()
     with threadpool_limits(threads):
         entries: list[Entry] = []
         for peer in among:

@@ -89,6 +89,11 @@ def check_plan(index, queries, metric, k, widths, budgets):
                 found = search(queries.part(part), k + extra, width + extra, budget)
                 exact = search is plan.searches[-1] and budget is None
                 check_shortlist(found, truth[part], k + extra, width + extra, exact=exact)
+    for width, budget in zip(widths, budgets, strict=True) if plan.opening else ():
+        search = plan.opening(width, budget, budget is None)
+        for part in slices(queries.size, plan.batch(width)):
+            found = search(queries.part(part), k + extra, width + extra, budget)
+            check_shortlist(found, truth[part], k + extra, width + extra, exact=False)
 
 
 def check_searches(engine, move, x, metric="euclidean", k=5, new=None):
@@ -172,6 +177,15 @@ def test_searches_for_own_and_new_rows(fast_backend, case):
     x = floats(cases.make(case, 640))
     check_searches(*engine_of(fast_backend), x[:600])
     check_searches(*engine_of(fast_backend), x[:600], new=np.concatenate([x[580:], 3 * x[:5]]))
+
+
+@pytest.mark.parametrize("route", ["tree", "filter"])
+@pytest.mark.parametrize("case", [cases.far_clusters, cases.binary, cases.squares_underflow, *WIDE])
+def test_searches_by_each_route_of_the_cpu(monkeypatch, case, route):
+    monkeypatch.setattr("gpuoutlier.kernels.cpu.choice.FORCED", route)
+    x, engine = floats(cases.make(case, 340)), devices.choose_engine(np.eye(2), 2, 1, "auto")
+    check_searches(engine, np.asarray, x[:300])
+    check_searches(engine, np.asarray, x[:300], new=np.concatenate([x[280:], 300 * x[:5]]))
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "chebyshev"])
