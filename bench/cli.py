@@ -50,9 +50,7 @@ def main(argv: list[str]) -> None:
     )
     options = parser.parse_args(argv)
     report.table(["Command", "Time (at most 0.3 s)"], map(help_time, (["--help"], ["top", "--help"])))
-    print(
-        f"`gpuoutlier top FILE -n {N} -k {K}`, from the start of the process to its end, with its kernels compiled.\n"
-    )
+    print(f"`gpuoutlier top FILE -n {N} -k {K}`, as a whole process, with its kernels compiled.\n")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.csv"
         report.table(

@@ -148,11 +148,11 @@ def explanation(why: Explanation, i: int = 0, *, most: int = 8, ax: Axes | None 
         )
     if not reasons:
         ax.text(0.5, 0.5, "its neighbours are copies of it", ha="center", transform=ax.transAxes)
-    ax.set_yticks(places, [_literal(reason.column, 28) for reason in reasons])
+    ax.set_yticks(places, [_literal(_named("column", reason.column), 28) for reason in reasons])
     ax.set(xlim=(0, 1), ylim=(max(len(reasons), 3) - 0.4, -0.6))
     ax.set_xlabel(f"share of the distance to {text.count(why.neighbors.shape[1], 'neighbour')}")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_title(_literal(why.labels[i], 60), loc="left")
+    ax.set_title(_literal(_named("row", why.labels[i]), 60), loc="left")
     return ax
 
 
@@ -213,6 +213,10 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
+def _named(kind: str, label: Hashable) -> Hashable:
+    return f"{kind} {label}" if isinstance(label, int) else label
+
+
 def _literal(value: object, most: int) -> str:
     """Text that Matplotlib will not read as mathematics."""
     return text.printable(value, most).replace("$", r"\$")
@@ -224,7 +228,7 @@ def _plane(
     """Two coordinates for each row, and their names."""
     space = job.Space(job.Settings(scale=scale, device="cpu"), table)
     names = list(table.columns or range(table.values.shape[1]))
-    titles: list[Hashable] = list(table.columns or (f"column {name}" for name in names))
+    titles: list[Hashable] = [_named("column", name) for name in names]
     with space.running() as run:
         values = space.floats(table, run)[0]
         if columns is not None:
@@ -294,7 +298,7 @@ def _label(ax: Axes, points: Array, labels: Sequence[Hashable], bulk: Array) -> 
             fontsize=size,
             color=INK,
             bbox={"boxstyle": "square,pad=0.05", "color": "white", "alpha": 0.7, "linewidth": 0},
-            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "color": "grey", "shrinkA": 0}
+            arrowprops={"arrowstyle": "-", "linewidth": 0.6, "color": INK, "shrinkA": 0}
             if reach[best] > 4
             else None,
             in_layout=False,

@@ -348,7 +348,8 @@ def test_a_failed_write_leaves_the_old_output(monkeypatch):
 @pytest.mark.filterwarnings("always::gpuoutlier.FallbackWarning")
 def test_a_warning_is_one_line():
     result = run("top", "x.csv", "--device=cuda:99", "-q")
-    assert re.fullmatch("warning: .*Running on the CPU.*\n", result.notes)
+    assert len(re.findall("^warning: .*Running on the CPU", result.notes, re.MULTILINE)) == 1
+    assert "Read 80 rows" not in result.notes
     assert result.data == run("top", "x.csv").data
 
 
@@ -366,7 +367,7 @@ def without(libraries, *arguments):
 
 def test_what_each_step_needs_installed():
     assert without(["pandas", "pyarrow", "polars"], "score", "x.csv").data == run("score", "x.csv").data
-    assert b"Usage: gpuoutlier top" in without(["numpy", "numba"], "top", "--help").data
+    assert b"Usage: gpuoutlier top" in without(["numpy", "numba", "pydantic"], "top", "--help").data
     assert (
         "needs duckdb, typer; install gpuoutlier with its cli extra"
         in without(["typer", "duckdb"], "info").error

@@ -18,6 +18,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    from .app import app
+    from .app import run
 
-    app(argv, prog_name="gpuoutlier")
+    run(list(sys.argv[1:] if argv is None else argv))

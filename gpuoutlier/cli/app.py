@@ -179,3 +179,16 @@ def _version(
     if version:
         print(f"gpuoutlier {__version__}")
         raise typer.Exit
+
+
+def run(arguments: list[str]) -> None:
+    """Run one command, and exit. Plain calls for help skip the parser, which would first load Pydantic."""
+    group: Any = typer.main.get_command(app)
+    if arguments[-1:] in (["--help"], ["-h"]) and len(arguments) <= 2:
+        context = group.context_class(group, info_name="gpuoutlier", **group.context_settings)
+        if len(arguments) == 2 and (command := group.commands.get(arguments[0])):
+            context = command.context_class(command, context, arguments[0])
+        if len(arguments) == 1 or context.parent:
+            print(context.get_help())
+            sys.exit(0)
+    group(arguments, prog_name="gpuoutlier")

@@ -58,7 +58,7 @@ def of_search(task: Task) -> Iterator[str]:
         blind = f", which {task.method.name} scores 0 (lof can see a stuck reading)"
         yield (
             f"Found {text.count(len(groups), 'group')} of more than {k} identical rows{where}"
-            f"{blind * (task.method.of_distances is not None)}{'. The largest' * (len(groups) > MOST_GROUPS)}:"
+            f"{blind if task.method.of_distances else ''}{'. The largest' * (len(groups) > MOST_GROUPS)}:"
         )
         yield from _groups(task, groups[:MOST_GROUPS], counts, x)
 
