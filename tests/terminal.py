@@ -10,11 +10,21 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import pandas as pd
+import pytest
 
 from gpuoutlier.cli import main
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "examples" / "sensors.csv"
+X = np.random.default_rng(0).normal(size=(80, 2)) * [10, 30]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder but for x.csv, which holds X."""
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X, columns=["a", "b"]).to_csv("x.csv", index=False)
 
 
 class Result(NamedTuple):

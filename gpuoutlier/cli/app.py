@@ -125,7 +125,7 @@ def _plain_errors() -> Iterator[None]:
         except BrokenPipeError:
             raise  # Typer ends quietly
         except Exception as error:
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # as DuckDB wraps it
+            if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # Ctrl-C inside DuckDB
                 raise KeyboardInterrupt from None
             if (message := _message(error)) is None:
                 raise
@@ -189,6 +189,7 @@ def run(arguments: list[str]) -> None:
         if len(arguments) == 2 and (command := group.commands.get(arguments[0])):
             context = command.context_class(command, context, arguments[0])
         if len(arguments) == 1 or context.parent:
-            print(context.get_help())
+            with contextlib.suppress(BrokenPipeError):
+                sys.stdout.write(context.get_help() + "\n")
             sys.exit(0)
     group(arguments, prog_name="gpuoutlier")

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import text
 from ..arrays import Array
+from ..run import slices
 from . import spelling
 from .source import Source
 
@@ -71,11 +72,15 @@ def _cast(cell: str) -> str:
 
 def _fetch(source: Source, expressions: Sequence[str], **parameters: Any) -> list[Array]:
     """A value for each row from each expression, with NaN for NULL and in a row of totals."""
-    if not expressions:
-        return []
-    chosen = ", ".join(f"coalesce({sql}, 'nan'::DOUBLE) AS v{i}" for i, sql in enumerate(expressions))
-    found = source.db.execute(f"SELECT {chosen} FROM cells", parameters).fetchnumpy()
-    arrays = [np.asarray(values) for values in found.values()]
+    named = [f"coalesce({sql}, 'nan'::DOUBLE) AS v{i}" for i, sql in enumerate(expressions)]
+    arrays: list[Array] = []
+    for part in slices(len(named), 32):  # the time to plan a query grows with the square of its width
+        query = f"SELECT rowid, {', '.join(named[part])} FROM cells"
+        rows, *found = map(np.asarray, source.db.execute(query, parameters).fetchnumpy().values())
+        if np.any(rows[1:] < rows[:-1]):  # DuckDB may run a test against a list as a join, out of order
+            order = np.argsort(rows, stable=True)
+            found = [values[order] for values in found]
+        arrays += found
     for values in arrays if source.has_totals else ():
         values[-1] = np.nan
     return arrays
@@ -108,7 +113,7 @@ class _Cells:
         self.source, self.column, self.cell = source, column, f"c{column.position}"
         missing = sorted(spelling.MISSING | {word.strip().lower() for word in source.reading.missing})
         word = f"lower(trim({self.cell}, $spaces))"
-        filled = f"({word} NOT IN (SELECT unnest($missing)))::DOUBLE"
+        filled = f"(NOT list_contains($missing, {word}))::DOUBLE"
         self.filled = _fetch(source, [filled], spaces=spelling.SPACES, missing=missing)[0] == 1
         found = spelling.UNIT.fullmatch(self._first(self.filled)[1])
         unit = found[1].strip() if found else None

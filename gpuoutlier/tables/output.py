@@ -148,7 +148,9 @@ class Rows:
                 cell = _finite(cell)
             raw = source.header and self.picked is None and not typed
             name = source.header[column.position] if source.header and raw else column.name
-            self.fields.append(Field(name, cell, declared == "VARCHAR" or column.values is None))
+            # Among numbers, only a row of totals or the user's own word for a missing value can be text.
+            unchecked = declared == "VARCHAR" and bool(source.has_totals or source.reading.missing)
+            self.fields.append(Field(name, cell, column.values is None or unchecked))
         else:
             values = np.asarray(column.values)
             self.add(column.name, values if self.picked is None else values[self.picked])
@@ -213,7 +215,7 @@ class Rows:
         patterns = {"formula": FORMULA, "harmless": HARMLESS}
         risky = "(regexp_matches({0}::VARCHAR, $formula) AND NOT regexp_full_match({0}::VARCHAR, $harmless))"
         texts = [field for field in self.fields if field.is_text]
-        counts = [f"count(*) FILTER ({risky.format(field.sql)})" for field in texts]
+        counts = [f"coalesce(sum({risky.format(field.sql)}::INTEGER), 0)" for field in texts]
         found = dict(zip(texts, self._count(counts, patterns), strict=True))
         cells = [
             f"if({risky.format(field.sql)}, '''', '') || {field.sql}::VARCHAR"

@@ -43,7 +43,7 @@ def number(decimal: str) -> str:
 
 NEGATIVE = f"^[^0-9]*[-(\u2212]|-[{SPACES}]*$"
 # The unit after a number, as in 12 kg or 21°C. A letter that touches a number, as in 12B, is rather a code.
-UNIT = re.compile(r"\s*[-+\u2212]?[0-9][0-9.,]*(\s+[^\W\d]\S{0,7}|\s*°\w?)\s*")
+UNIT = re.compile(r"\s*[-+\u2212]?[0-9][0-9.,]*(\s+[^\W\d][\w/]{0,7}|\s*°\w?)\s*")
 _NUMBER = re.compile(f"{number('.')}|{number(',')}")
 
 
