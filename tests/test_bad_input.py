@@ -174,7 +174,9 @@ def test_too_few_distinct_rows(method):
 def test_a_graph_that_cannot_fit_is_refused_with_its_size():
     x = np.random.default_rng(0).random((5000, 2))
     with pytest.raises(ValueError, match=r"needs at least \d+\.\d MiB to hold the graph .* allows 8\.0 MiB"):
-        gpuoutlier.neighbors(x, 1000, memory=2**23)
+        gpuoutlier.Detector("lof", 1000, memory=2**23).fit(x)
+    with pytest.raises(ValueError, match=r"needs at least .* allows 16\.0 KiB.* cannot run in shards either"):
+        gpuoutlier.score(x, "lof", 1000, memory=2**14)
 
 
 def test_ties_that_cannot_fit_are_refused_with_their_size():
@@ -217,7 +219,7 @@ def test_awkward_input_gets_the_plain_scores(convert, engine):
 
 @pytest.mark.parametrize("convert", AWKWARD.values(), ids=AWKWARD)
 def test_an_awkward_reference_reaches_each_back_end(backend, convert):
-    scores = gpuoutlier.score(backend.array(GOOD), reference=convert(WHOLE), engine=backend.engine)
+    scores = gpuoutlier.score(backend.array(GOOD.copy()), reference=convert(WHOLE), engine=backend.engine)
     np.testing.assert_allclose(to_numpy(scores), gpuoutlier.score(GOOD, reference=WHOLE), rtol=1e-12)
 
 

@@ -13,7 +13,6 @@ import pytest
 import scipy.sparse
 
 import gpuoutlier
-from gpuoutlier import inputs
 
 # name: (a frame from a dict, its kind of series)
 LIBRARIES = {
@@ -73,13 +72,6 @@ def test_scores_keep_the_index(index):
     for scores in (gpuoutlier.score(x), gpuoutlier.score(x["speed"]), gpuoutlier.neighbors(x).score("kth")):
         assert scores.index.equals(x.index)
         assert (scores.name, scores.dtype) == ("score", np.float64)
-
-
-def test_picked_rows_are_positions_and_labelled_scores():
-    table = inputs.read(pd.DataFrame({"a": [1, 2, 3]}, index=list("xyz")), "x")
-    positions, scores = table.picked(np.array([2, 0, 1]), np.array([9.0, 5.0, 1.0]))
-    assert type(positions) is np.ndarray
-    assert list(scores.items()) == [("z", 9.0), ("x", 5.0), ("y", 1.0)]
 
 
 def test_a_graph_lists_neighbours_in_numpy_arrays(frame):
@@ -213,3 +205,11 @@ def test_arrays_and_lists_import_no_frame_library():
         "assert not {'narwhals', 'pandas', 'scipy', 'sklearn'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("n", [3, 40])
+def test_top_gives_positions_and_labelled_scores(n):
+    x = pd.DataFrame(columns(), index=[f"id{i}" for i in range(40)])
+    best = gpuoutlier.top(x, n)
+    assert type(best.index) is np.ndarray
+    pd.testing.assert_series_equal(best.score, gpuoutlier.score(x).iloc[best.index])
