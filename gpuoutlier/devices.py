@@ -280,17 +280,19 @@ class _SharedLimit:
         self.asked: list[int] = []
 
     def change(self, add: int | None = None, remove: int | None = None) -> None:
-        with self.lock:
+        # threadpoolctl lets no other thread set OpenBLAS until this one leaves a block, even an empty one.
+        with self.lock, _pools(len(sys.modules), "none").limit():
             if add is not None:
                 self.asked.append(add)
             if remove is not None:
                 self.asked.remove(remove)
             self.restore.close()
             if self.asked:
-                self.restore.enter_context(_pools(len(sys.modules), "blas").limit(limits=min(self.asked)))
+                limiter = _pools(len(sys.modules), "blas").limit(limits=min(self.asked))
+                self.restore.callback(limiter.restore_original_limits)
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=3)
 def _pools(modules: int, kind: str) -> Any:
     """Finding the loaded libraries takes milliseconds, so it is repeated only after an import."""
     from threadpoolctl import ThreadpoolController

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -103,14 +104,14 @@ def test_overlapping_calls_give_blas_its_threads_back():
     def counts():
         return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
 
-    with threadpoolctl.threadpool_limits(3, "blas"):
-        if counts() != {3}:
-            pytest.skip("this BLAS has no limit to set")
-        first, second = devices.library_threads(1), devices.library_threads(2)
+    if (before := counts()) in (set(), {1}):
+        pytest.skip("this BLAS has no threads to limit")
+    first, second = devices.library_threads(1), devices.library_threads(2)
+    with ThreadPoolExecutor(1) as other:
         first.__enter__()
-        second.__enter__()
-        assert counts() == {1}
+        other.submit(second.__enter__).result()
+        both = counts()
         first.__exit__(None, None, None)
-        assert counts() == {2}
-        second.__exit__(None, None, None)
-        assert counts() == {3}
+        later = other.submit(counts).result()
+        other.submit(second.__exit__, None, None, None).result()
+        assert (both, later, counts()) == ({1}, {2}, before)
