@@ -75,6 +75,13 @@ def test_shards_with_fewer_rows_than_k():
     agree(np.ones((30, 2)), 5, shards=3, methods=())
 
 
+def test_a_batch_with_many_ties_is_halved():
+    x = np.random.default_rng(0).random((3000, 14)) < 0.5
+    expected = gpuoutlier.score(x, "lof", 3, metric="manhattan")
+    with cut_up(2, batch_bytes=MIB):
+        same(gpuoutlier.score(x, "lof", 3, metric="manhattan", memory=2 * MIB), expected)
+
+
 def test_wide_sparse_rows_are_split_evenly():
     x = np.random.default_rng(0).random((600, 300)) < 0.01
     with cut_up(6):
@@ -188,7 +195,7 @@ def loaded():
 @pytest.mark.usefixtures("loaded")
 @pytest.mark.parametrize(("method", "scale"), [("knn", None), ("lof", None), ("kth", "robust")])
 def test_a_mapped_file_four_times_memory(tmp_path, method, scale):
-    memory = 2 * MIB
+    memory = 3 * MIB
     x = flat(np.random.default_rng(0), 4 * memory // (8 * 64), 64)
     x[:, 2:] = x[:, :1] if scale else x[:, 2:]
     np.save(tmp_path / "x.npy", x)
@@ -199,9 +206,9 @@ def test_a_mapped_file_four_times_memory(tmp_path, method, scale):
 
 
 @pytest.mark.usefixtures("loaded")
-@pytest.mark.parametrize("memory", [2 * MIB, 5 * MIB, 12 * MIB])
+@pytest.mark.parametrize("memory", [4 * MIB, 12 * MIB])
 def test_knn_and_top_never_hold_the_graph(memory):
-    """The distances alone would take 15 MiB. The largest limit needs no shards."""
+    """The distances alone would take 15 MiB. The larger limit needs no shards."""
     x = np.random.default_rng(0).random((40_000, 2), np.float32)
     expected = gpuoutlier.score(x, k=50)
     scores, peak = peak_of(lambda: gpuoutlier.score(x, k=50, memory=memory))

@@ -26,6 +26,8 @@ from .search import Batch, Goal, Piece, Search, grouped
 
 # The others look at pairs of neighbours or at reverse neighbours, which lie in any shard.
 SHARDED_METHODS = ("knn", "kth", "db", "lof", "knnlof", "loop")
+# That leaves room for some 50 k ties a row. Quadratic ties are refused, and do not fill the disk.
+MOST_HALVINGS = 6
 
 
 def refuse_unless_possible(method: Method, options: Mapping[str, Any], shards: int) -> None:
@@ -85,21 +87,30 @@ class ShardedGraph:
 
     def search(self, *, fitted: bool = False) -> list[Kept]:
         """The batches of the graph, or of the reference's own."""
-        pool, edges, new = self.pool, self.shards.edges, None if fitted else self.new
+        new = None if fitted else self.new
         if (new is None) not in self._kept:
             search = Search(self.shards, new, self.k, named=True)
-            pool.reserve(sum(search.groups.sizes) * self.k * PLACE_BYTES)
-
-            def keep(piece: Piece) -> tuple[Kept, collections.Counter[str]]:
-                first = None if new else int(edges[piece.group]) + piece.part.start
-                batch = search.complete(piece)
-                hoods = pool.keep(pool.submit(batches.from_batch, batch, first=first))
-                mentioned, counts = pool.fetch(pool.submit(_summary, hoods, batch, edges=edges))
-                return Kept(piece, hoods, mentioned), counts
-
-            kept, counts = zip(*pool.map(keep, search.pieces(), "searching"), strict=True)
-            self._kept[new is None], self.counts = list(kept), sum(counts, self.counts)
+            self.pool.reserve(sum(search.groups.sizes) * self.k * PLACE_BYTES)
+            found = self.pool.map(functools.partial(self._keep, search), search.pieces(), "searching")
+            self._kept[new is None] = kept = [batch for some in found for batch in some]
+            self.counts = sum((batch.counts for batch in kept), self.counts)
         return self._kept[new is None]
+
+    def _keep(self, search: Search, piece: Piece, halvings: int = 0) -> list[Kept]:
+        """Search one batch, or its halves if it has too many ties."""
+        pool, edges, start, stop = self.pool, self.shards.edges, piece.part.start, piece.part.stop
+        first = None if search.new else int(edges[piece.group]) + start
+        try:
+            batch = search.complete(piece)
+            hoods = pool.keep(pool.submit(batches.from_batch, batch, first=first))
+            return [Kept(piece, hoods, *pool.fetch(pool.submit(_summary, hoods, batch, edges=edges)))]
+        except OverMemory:
+            if halvings == MOST_HALVINGS or stop - start == 1:
+                raise
+        halves = slice(start, (start + stop) // 2), slice((start + stop) // 2, stop)
+        return [
+            kept for half in halves for kept in self._keep(search, piece._replace(part=half), halvings + 1)
+        ]
 
     def scores(self, method: Method, k: int, options: Mapping[str, Any]) -> Callable[[int], Handle]:
         options = method.check(options, self.pool.work.settings.metric)

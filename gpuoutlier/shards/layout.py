@@ -28,6 +28,9 @@ SAMPLE_PER_SHARD = 1024
 
 
 class Shard:
+    ranges: Any = None
+    """The search by radius, in the copy of a shard that ``db`` makes."""
+
     def __init__(self, dataset: Dataset, numbers: Array, columns: Array, points: Array) -> None:
         self.dataset = dataset
         self.numbers, self.positions = numbers, ax.to_numpy(dataset.positions)
@@ -35,7 +38,7 @@ class Shard:
         boxed = [points[:, column] for column in columns]
         corners = [side.min() for side in boxed], [side.max() for side in boxed]
         self.summary = zlib.crc32(self.positions, zlib.crc32(points)), dataset.distinct, *corners
-        self._bytes = int(points.nbytes) + 64 * len(points)
+        self._bytes = 2 * int(points.nbytes) + 64 * len(points)
 
     def __sizeof__(self) -> int:
         """Dask goes by this when it moves or spills a value."""

@@ -12,7 +12,7 @@ from ..run import Run
 from ..search.exact import Searcher
 from ..search.neighborhoods import Neighborhoods, within
 
-TIE_BYTES = 96  # a query, a distance and a name, and their copies while they are merged and sorted
+TIE_BYTES = 72  # a query, a distance and a name, and their copies while they are merged and sorted
 
 
 class Ties(NamedTuple):
@@ -99,6 +99,7 @@ def merge(known: Nearest, answers: list[Nearest], run: Run) -> Nearest:
         twins=known.twins.copy(),
         counts=sum((answer.counts for answer in answers), known.counts),
     )
+    _hold(sum(len(found.ties.names) for found in (known, *answers)), k, run)
     for answer in answers:
         merged.twins[answer.queries] = np.maximum(merged.twins[answer.queries], answer.twins)
 
@@ -123,9 +124,13 @@ def _keep(nearest: Nearest, at: Array, distances: Array, names: Array, run: Run)
     k = min(nearest.distances.shape[1], distances.shape[1])
     nearest.distances[at, :k], nearest.names[at, :k] = distances[:, :k], names[:, :k]
     tied = within(distances[:, k:], distances[:, k - 1]) & (distances[:, k:] < np.inf)
-    run.hold(TIE_BYTES * int(np.count_nonzero(tied)), f"the rows tied at the k-th distance (k={k})")
+    _hold(int(np.count_nonzero(tied)), k, run)
     row, place = np.nonzero(tied)
     return Ties(nearest.queries[at[row]], distances[row, place + k], names[row, place + k])
+
+
+def _hold(ties: int, k: int, run: Run) -> None:
+    run.hold(TIE_BYTES * ties, f"the rows tied at the k-th distance (k={k})")
 
 
 def _joined(parts: list[Ties]) -> Ties:

@@ -1,5 +1,6 @@
 """``db`` in shards: the rows within a radius are counted in each shard that it reaches, and added up."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +9,6 @@ from .. import arrays as ax
 from ..arrays import Array
 from ..methods import distance
 from ..search.graph import Graph
-from ..search.ranges import Ranges
 from .chunks import Chunks, Rows
 from .layout import Shard, Shards
 from .nearest import Nearest
@@ -41,9 +41,11 @@ def shares_beyond(shards: Shards, new: Chunks | None, radius: float) -> Callable
     return grouped(pieces, pool.map(step, pieces, "searching by radius"))
 
 
-def _ranges(shard: Shard, *, work: Work, radius: float) -> Ranges:
+def _ranges(shard: Shard, *, work: Work, radius: float) -> Shard:
     with work.running() as (_, run):
-        return distance._ranges(Graph(shard.dataset, 1, run), radius)
+        shard = copy.copy(shard)
+        shard.ranges = distance._ranges(Graph(shard.dataset, 1, run), radius)
+        return shard
 
 
 def _reaching(held: Shard | Rows, *, work: Work, part: slice, radius: float) -> Batch:
@@ -60,10 +62,10 @@ def _reaching(held: Shard | Rows, *, work: Work, part: slice, radius: float) -> 
     return Batch(points, np.full(len(points), -1, np.int16), nearest)
 
 
-def _count(ranges: Ranges, question: Question, *, work: Work) -> tuple[Array, Array]:
+def _count(shard: Shard, question: Question, *, work: Work) -> tuple[Array, Array]:
     with work.running(SHARE) as (space, run):
-        queries, order = as_queries(ranges.reference, space.place.move(question.points))
-        return question.queries[order], ax.to_numpy(ranges.count(queries, run))
+        queries, order = as_queries(shard.dataset, space.place.move(question.points))
+        return question.queries[order], ax.to_numpy(shard.ranges.count(queries, run))
 
 
 def _add(near: Array, *counts: tuple[Array, Array]) -> Array:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ class Kept(NamedTuple):
     hoods: Handle
     shards: list[int]
     """Those whose rows it mentions."""
+    counts: Counter[str]
 
 
 def look_up(shards: Shards, task: Callable[..., Any], held: Sequence[Handle], batch: Kept) -> list[Handle]:

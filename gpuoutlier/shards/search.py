@@ -74,7 +74,7 @@ class Search:
     def __init__(self, shards: Shards, new: Chunks | None, k: int, *, named: bool) -> None:
         self.pool, self.shards, self.new, self.k, self.named = shards.pool, shards, new, k, named
         self.groups = new or shards
-        row_bytes = k * (96 if named else 24) + 4 * shards.chunks.row_bytes + 150
+        row_bytes = k * (64 if named else 14) + 4 * shards.chunks.row_bytes + 100
         self.batch_rows = max(1, min(int(self.pool.work.memory * SHARE), LARGEST_BATCH) // row_bytes)
 
     def pieces(self) -> list[Piece]:
