@@ -1,6 +1,7 @@
 """What one call may use, and what it has used: threads, memory, a progress bar and counters."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import sys
@@ -109,9 +110,13 @@ class Run:
             finally:
                 _task.stop = None
 
-        with self._bar(label, len(items)) as show, ThreadPoolExecutor(self.threads) as pool:
+        with self._bar(label, len(items)) as show, contextlib.ExitStack() as stack:
             try:
-                helpers = [pool.submit(work) for _ in range(min(self.threads, len(items)) - 1)]
+                helpers = []
+                if count := min(self.threads, len(items)) - 1:
+                    pool = stack.enter_context(ThreadPoolExecutor(count))
+                    # NumPy's error state is a context variable, which a new thread would not inherit.
+                    helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(count)]
                 work(show)
                 for helper in helpers:
                     helper.result()
