@@ -65,7 +65,7 @@ def test_a_spacing_that_abod_cannot_hold(unit):
 
 def test_a_frame_that_does_not_fit():
     pd = pytest.importorskip("pandas")
-    with pytest.raises(ValueError, match=r"dense array, but memory= allows 1\.0 MiB"):
+    with pytest.raises(ValueError, match=r"as one array, but memory= allows 1\.0 MiB"):
         gpuoutlier.score(pd.DataFrame(np.ones((100_000, 4))), memory=MIB)
 
 
@@ -120,6 +120,6 @@ def test_a_statistic_of_all_rows_that_does_not_fit():
 
 def test_ties_that_do_not_fit():
     """Under this metric, every pair of different rows is tied."""
-    x = np.random.default_rng(0).random((20_000, 30)) < 0.5
+    x = np.random.default_rng(0).random((3000, 30)) < 0.5
     with pytest.raises(ValueError, match=r"in shards either: .* tie"):
         gpuoutlier.score(x, "lof", 2, metric="chebyshev", memory=8 * MIB)

@@ -20,14 +20,16 @@ from . import radius, scoring
 from .chunks import Chunks, Source, parts_of
 from .hoods import Hoods
 from .layout import Shard, Shards, shard_count
+from .nearest import TIE_BYTES
 from .pool import Handle, Pool, Work
 from .scoring import PLACE_BYTES, Kept, Statistics
-from .search import Batch, Goal, Piece, Search, grouped
+from .search import SHARE, Batch, Goal, Piece, Search, grouped
 
 # The others look at pairs of neighbours or at reverse neighbours, which lie in any shard.
 SHARDED_METHODS = ("knn", "kth", "db", "lof", "knnlof", "loop")
-# That leaves room for some 50 k ties a row. Quadratic ties are refused, and do not fill the disk.
-MOST_HALVINGS = 6
+# No batch is halved to make room for more than this many times k ties a row. So quadratic ties are
+# refused at once, and do not fill the disk.
+MOST_TIES = 50
 
 
 def refuse_unless_possible(method: Method, options: Mapping[str, Any], shards: int) -> None:
@@ -96,7 +98,7 @@ class ShardedGraph:
             self.counts = sum((batch.counts for batch in kept), self.counts)
         return self._kept[new is None]
 
-    def _keep(self, search: Search, piece: Piece, halvings: int = 0) -> list[Kept]:
+    def _keep(self, search: Search, piece: Piece) -> list[Kept]:
         """Search one batch, or its halves if it has too many ties."""
         pool, edges, start, stop = self.pool, self.shards.edges, piece.part.start, piece.part.stop
         first = None if search.new else int(edges[piece.group]) + start
@@ -105,12 +107,13 @@ class ShardedGraph:
             hoods = pool.keep(pool.submit(batches.from_batch, batch, first=first))
             return [Kept(piece, hoods, *pool.fetch(pool.submit(_summary, hoods, batch, edges=edges)))]
         except OverMemory:
-            if halvings == MOST_HALVINGS or stop - start == 1:
+            if (
+                stop - start == 1
+                or (stop - start) * MOST_TIES * self.k * TIE_BYTES <= pool.work.memory * SHARE
+            ):
                 raise
         halves = slice(start, (start + stop) // 2), slice((start + stop) // 2, stop)
-        return [
-            kept for half in halves for kept in self._keep(search, piece._replace(part=half), halvings + 1)
-        ]
+        return [kept for half in halves for kept in self._keep(search, piece._replace(part=half))]
 
     def scores(self, method: Method, k: int, options: Mapping[str, Any]) -> Callable[[int], Handle]:
         options = method.check(options, self.pool.work.settings.metric)
