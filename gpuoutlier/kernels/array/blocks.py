@@ -170,14 +170,17 @@ def shrinking(search: Callable[[int, Queries, int, int, int | None], Shortlist],
 
     def attempt(queries: Queries, k: int, width: int, budget: int | None) -> Shortlist:
         nonlocal scratch
-        try:
-            return search(scratch, queries, k, width, budget)
-        except MemoryError:
-            if scratch <= MIB and queries.size == 1:
-                raise
-        scratch = max(scratch // 2, MIB)
-        halves = slices(queries.size, -(-queries.size // 2))
-        return joined([attempt(queries.part(half), k, width, budget) for half in halves])
+        found, waiting = [], [queries]
+        while waiting:
+            some = waiting.pop()
+            try:
+                found.append(search(scratch, some, k, width, budget))
+            except MemoryError:
+                if scratch <= MIB and some.size == 1:
+                    raise
+                scratch = max(scratch // 2, MIB)
+                waiting += map(some.part, reversed(slices(some.size, -(-some.size // 2))))
+        return joined(found)
 
     return attempt
 

@@ -4,6 +4,8 @@ The trial counts work and times nothing, so the choice does not depend on what e
 doing. Costs are nanoseconds a query on one core. Only their ratios matter.
 """
 
+import functools
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from .filter import Aim, Sifter
 from .rounding import round_rows
 from .splits import LEAF
 from .vectors import LANES
-from .walk import walk
+from .walk import Effort, walk
 
 if TYPE_CHECKING:
     from .index import TreeIndex
@@ -37,13 +39,24 @@ class Route(NamedTuple):
     aim: Aim | None = None
     spare: int = 0
     """How many more than k candidates nearly all queries will have."""
+    patience: float = math.inf
+    """How many steps the tree spends on a query before it leaves that one to the filter."""
 
     def room(self, width: int) -> int:
         return (width + self.spare) * 3 // 2 + 32
 
 
-def walk_cost(distances: float, box_tests: float, columns: int) -> float:
-    return (distances * (0.25 + 0.024 * columns) + box_tests * (8 + 0.7 * columns)) * (16 / LANES) ** 0.7
+STRAYS = Route(np.int16, 0.0, Aim(USUAL_T[np.int16]), 64)
+"""For the queries that the tree gives up on: those far from all else, which no box excludes."""
+
+
+def step_cost(columns: int) -> float:
+    return 10 + 0.9 * columns
+
+
+def scan_cost(rows: float, columns: int) -> float:
+    """Of that many distances in the tree, with their share of box tests."""
+    return rows * step_cost(columns) * 1.6 / LEAF
 
 
 def pair_cost(dtype: type, columns: int) -> float:
@@ -54,61 +67,53 @@ def pair_cost(dtype: type, columns: int) -> float:
 def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route]:
     """The routes to take, in rising precision."""
     n, columns = index.points.shape
-    least_walk = walk_cost(8 * k + 4 * LEAF, 2 + k / 4, columns)
+    least_walk = 100 + 5 * k + scan_cost(8 * k + 4 * LEAF, columns)
     if index.norm != EUCLIDEAN or columns > MOST_COLUMNS or FORCED == "tree":
         return _tree(least_walk)
     if not FORCED and (columns < FEWEST_COLUMNS or queries.size < FEWEST_QUERIES):
         return _tree(least_walk)
-    dtypes = [np.int8, np.int16] if VNNI else [np.int16]
-    pairs = n / 2 if queries.own else n
+    dtypes: list[type] = [np.int8, np.int16] if VNNI else [np.int16]
+    if run.room(wanted := 4 * n * (columns + 24), shared=True) < wanted:
+        return _tree(scan_cost(n, columns))
 
-    def sifting(dtype: type) -> float:
-        return pairs * pair_cost(dtype, columns) + 600 + 12 * k + (n / queries.size) * (20 + columns / 2)
+    def sifting(dtype: type, pairs: float = n / 2 if queries.own else n) -> float:
+        rounding = 0 if index.has(dtype) else (n / queries.size) * (20 + columns / 2)
+        return pairs * pair_cost(dtype, columns) + 600 + 12 * k + rounding
 
-    best, walking = Route(np.float32, np.inf), None
-    if not FORCED and sifting(dtypes[0]) > least_walk:
-        best = Route(np.float32, walking := _try_tree(index, queries, k, sifting(dtypes[-1]), run))
+    @functools.cache
+    def walking() -> Route:
+        cost = _try_tree(index, queries, k, 2 * sifting(dtypes[-1]), run)
+        return Route(np.float32, cost, patience=(4 * cost + 2 * sifting(np.int16, n)) / step_cost(columns))
+
+    routes = [walking()] if not FORCED and sifting(dtypes[0]) > least_walk else []
     for dtype in dtypes:
-        if sifting(dtype) < best.cost and run.room(wanted := 8 * n * (columns + 24), shared=True) == wanted:
+        if all(sifting(dtype) < route.cost for route in routes):
             route, failing = _try_filter(index, queries, k, dtype, run)
-            if failing > 0.1 and walking is None and not FORCED:
-                best = min(
-                    best,
-                    Route(np.float32, walking := _try_tree(index, queries, k, sifting(np.int16), run)),
-                    key=_cost,
-                )
-            retry = min(
-                walking or np.inf, 2 * sifting(np.int16) if dtype is np.int8 else walk_cost(n, 0, columns)
-            )
-            best = min(best, route._replace(cost=route.cost + sifting(dtype) + failing * retry), key=_cost)
+            routes += [walking()] if failing > 0.1 and not FORCED else []
+            retry = sifting(dtype, n) + sifting(np.int16, n) + scan_cost(n, columns) * (dtype is np.int16)
+            routes.append(route._replace(cost=route.cost + sifting(dtype) + failing * retry))
+    best = min(routes, key=lambda route: route.cost)
     if best.aim is None:
-        return _tree(min(best.cost, walk_cost(n, 0, columns)))
+        return [best, Route(np.float64, 2 * best.cost)]
     again = best._replace(spare=4 * best.spare + k, aim=Aim(best.aim.t, caution=8.0))
-    finer = again._replace(dtype=np.int16, cost=2 * sifting(np.int16), aim=Aim(best.aim.t / 32, caution=8.0))
-    useful = best.dtype is np.int8 and finer.cost < (walking or np.inf)
-    return [best, again, *[finer] * useful, *_tree(walking or walk_cost(n, 0, columns))]
-
-
-def _cost(route: Route) -> float:
-    return route.cost
+    finer = again._replace(dtype=np.int16, aim=Aim(best.aim.t / 32, caution=8.0))
+    return [best, again, *[finer] * (best.dtype is np.int8), *_tree(scan_cost(n, columns))]
 
 
 def _tree(cost: float) -> list[Route]:
     return [Route(np.float32, cost), Route(np.float64, 2 * cost)]
 
 
-def _try_tree(index: "TreeIndex", queries: Queries, k: int, rival: float, run: Run) -> float:
-    """Walk the queries of a few leaves, and give up on those that take several times the rival's cost."""
-    columns, count = index.points.shape[1], min(3 + queries.size // 4000, 32)
+def _try_tree(index: "TreeIndex", queries: Queries, k: int, most: float, run: Run) -> float:
+    """Walk the queries of a few leaves, and give up on those that cost more than ``most``."""
+    step, count = step_cost(index.points.shape[1]), min(3 + queries.size // 4000, 32)
     homes = queries.home[(2 * np.arange(count) + 1) * queries.size // (2 * count)]
     leaves = np.searchsorted(index.starts, homes, "right")
     edges = np.searchsorted(queries.home, index.starts[np.stack([leaves - 1, leaves], axis=1)])
     rows = np.unique(np.concatenate([np.arange(first, min(stop, first + LEAF)) for first, stop in edges]))
-    budget = int(3 * rival / walk_cost(1, 0, columns))
-    _, distances, box_tests = walk(
-        index.tree, index.leaves(np.float32, run), index.norm, queries.part(rows), k, 2 * k + 32, budget
-    )
-    return walk_cost(distances, box_tests, columns) / len(rows)
+    packed, effort = index.leaves(np.float32, run), Effort(patience=most / step)
+    found, _, steps = walk(index.tree, packed, index.norm, queries.part(rows), k, 2 * k + 32, effort)
+    return float(100 + 5 * k + steps * step / len(rows) + most * np.mean(found.fill == 0))
 
 
 def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: Run) -> tuple[Route, float]:

@@ -65,23 +65,24 @@ class Sifter:
         self.slack[reference.order] = rows.slack(t)[: self.size]
         self.per_word = constant(4 // np.dtype(reference.dtype).itemsize)
 
-    def _start(self, rows: Rounded, count: int, rank: int, room: int) -> tuple[Side, Lists, Goal]:
-        lists = Lists.empty(len(rows.step), room, np.float32)
+    def _start(self, rows: Rounded, count: int, rank: int, room: int, total: int) -> tuple[Side, Lists, Goal]:
+        lists = Lists.empty(len(rows.step), room, np.float32, count + ROWS)
         lists.limit[count:], lists.due[:] = -np.inf, 16
         t, noise, caution = self.aim
         growth, reach = (1 + 4 * TIE + t * noise) / (1 - t), rows.slack(t) * (1 + 2 * noise)
-        goal = Goal(rank, self.size, caution, growth, reach, self.slack)
+        goal = Goal(rank, total, caution, growth, reach, self.slack)
         return Side(rows.words, rows.step, rows.start, rows.bias(t), self.side.names), lists, goal
 
     def _finish(self, lists: Lists, goal: Goal, rows: Array) -> Candidates:
         tiles.settle(lists, goal, rows, lists.scratch())
         floor = np.sqrt(np.maximum(lists.limit[rows], 0, dtype=np.float64) * (1 - self.aim.t))
+        floor = floor if goal.total == self.size else np.zeros_like(floor)
         starts = rows * lists.names.shape[1]
         return Candidates(lists.names.ravel(), starts, lists.fill[rows], floor / self.reference.frame.scale)
 
     def _scout(self, ours: Side, lists: Lists, goal: Goal, rows: Span) -> None:
         """Take first limits from a sample, as large as the appends that it saves will pay for."""
-        sample = min(self.size // 8, SCOUTED // (ours.words.shape[1] + 4)) // PANEL * PANEL
+        sample = min(goal.total // 8, SCOUTED // (ours.words.shape[1] + 4)) // PANEL * PANEL
         rank = int(tiles.likely_rank.py_func(goal, sample))
         width = -(-3 * rank // 64) * 64
         if width <= sample:
@@ -104,24 +105,26 @@ class Sifter:
         stage = aligned(STAGE * PANEL, np.float32), np.empty((STAGE, 2), np.int64), lists.scratch()
         tiles.sift(ours, self.side, self.per_word, rows + others, seen, both, lists, goal, *stage)
 
-    def sift(self, queries: Queries, k: int, room: int, run: Run) -> Candidates:
-        """Up to ``room`` candidates for each query."""
+    def sift(self, queries: Queries, k: int, room: int, run: Run, budget: int | None = None) -> Candidates:
+        """Up to ``room`` candidates for each query. A budget takes the first rows, which are random."""
         reference, every = self.reference, np.arange(queries.size)
         rows = round_rows(queries.points, every, reference.frame, reference.dtype, run)
-        ours, lists, goal = self._start(rows, queries.size, k + queries.own, room)
+        ours, lists, goal = self._start(
+            rows, queries.size, k + queries.own, room, min(budget or self.size, self.size)
+        )
 
         def meet(others: slice) -> None:
             self._sift(ours, lists, goal, (0, queries.size), _rows(others), (others.start * TILE, 0), False)
 
         self._scout(ours, lists, goal, (0, queries.size))
-        run.each(meet, slices(len(self.side.step) // TILE, PRODUCTS // (rows.words.size * TILE)))
-        run.count(launches=1, distances=queries.size * self.size)
+        run.each(meet, slices(-(-goal.total // TILE), PRODUCTS // (rows.words[: queries.size].size * TILE)))
+        run.count(launches=1, distances=queries.size * goal.total)
         return self._finish(lists, goal, every)
 
     def survey(self, k: int, room: int, run: Run) -> Callable[[Queries], Candidates]:
         """Compare the reference with itself, each pair once. Returns a way to read rows' candidates."""
         rows = self.reference.rows
-        ours, lists, goal = self._start(rows, self.size, k + 1, room)
+        ours, lists, goal = self._start(rows, self.size, k + 1, room, self.size)
         # The ends of two groups' lists should stay in the cache.
         whole, most = len(rows.step) // TILE, min(int((PRODUCTS / rows.words.shape[1]) ** 0.5), GROUP)
         groups = [_rows(group) for group in slices(whole, min(-(-whole // (4 * run.threads)), most // TILE))]

@@ -17,10 +17,10 @@ from .filter import Filter, Sifter
 from .frame import Frame
 from .leaves import Leaves, pack
 from .lists import Lists
-from .rounding import TILE
+from .rounding import ROWS, TILE
 from .sieve import TreeSieve
 from .tasks import task_size
-from .walk import walk
+from .walk import Effort, walk
 
 T = TypeVar("T")
 
@@ -52,6 +52,9 @@ class TreeIndex:
                 self._made[key] = make()
             return self._made[key]
 
+    def has(self, key: Hashable) -> bool:
+        return key in self._made
+
     def leaves(self, dtype: type, run: Run) -> Leaves:
         frame = Frame.around if dtype is np.float32 else Frame.plain
         return self.once(dtype, lambda: pack(self.tree, self.points, frame(self.points), dtype, run))
@@ -74,27 +77,22 @@ class TreeIndex:
         searches = [functools.partial(self.search, route, run) for route in routes]
 
         def batch(width: int) -> int:
-            row_bytes = (
-                40 * width + 256 + 12 * columns + (first is not tree) * 8 * Lists.capacity(first.room(width))
-            )
+            room, one_list = run.room(2**23), 12 * Lists.capacity(routes[1].room(width))
+            row_bytes = 40 * width + 256 + 12 * columns
+            fitting = (room - ROWS * one_list) // (row_bytes + one_list)
+            if first is tree:  # which has a list for each lane, and not for each query
+                fitting = max(fitting, (room - (splits.LEAF + 2) * one_list) // row_bytes)
             cost = first.cost + width * (10 + columns / 8)
-            return min(
-                run.room(2**23) // row_bytes,
-                max(task_size(queries.size, cost, run), 1 if first is tree else TILE),
-            )
+            return min(fitting, max(task_size(queries.size, cost, run), 1 if first is tree else TILE))
 
         def opening(width: int, budget: int | None, whole: bool) -> Search:
-            if first is tree or (budget and choice.walk_cost(budget, 0, columns) < first.cost):
+            if first is tree or (budget and choice.scan_cost(budget, columns) < 1000 + first.cost / 8):
                 self.leaves(np.float32, run)
                 return searches[-2]
             sifter, room = self.sifter(first, run), first.room(width)
             size = 8 * (len(self.points) + TILE) * (Lists.capacity(room) + 8)
-            if not (
-                whole
-                and queries.own
-                and queries.size == len(self.points)
-                and run.room(size, shared=True) == size
-            ):
+            itself = whole and queries.own and queries.size == len(self.points)
+            if not itself or run.room(size, shared=True) < size:
                 return searches[0]
             read = sifter.survey(k, room, run)
             return lambda some, k, width, budget: rerank(self.points, self.norm, some, read(some), width)
@@ -105,11 +103,20 @@ class TreeIndex:
         self, route: Route, run: Run, queries: Queries, k: int, width: int, budget: int | None
     ) -> Shortlist:
         if route.aim:
-            found = self.sifter(route, run).sift(queries, k, route.room(width), run)
-        else:
-            leaves = self.leaves(route.dtype, run)
-            found, distances, _ = walk(
-                self.tree, leaves, self.norm, queries, k, route.room(width), budget or 2**40
-            )
-            run.count(launches=1, distances=distances)
-        return rerank(self.points, self.norm, queries, found, width)
+            found = self.sifter(route, run).sift(queries, k, route.room(width), run, budget)
+            return rerank(self.points, self.norm, queries, found, width)
+        leaves, effort = (
+            self.leaves(route.dtype, run),
+            Effort(budget) if budget else Effort(patience=route.patience),
+        )
+        found, distances, _ = walk(self.tree, leaves, self.norm, queries, k, route.room(width), effort)
+        run.count(launches=1, distances=distances)
+        best = rerank(self.points, self.norm, queries, found, width)
+        strays = np.flatnonzero(found.fill == 0) if effort.patience < np.inf else found.fill[:0]
+        for some in run.slices(len(strays), 16 * Lists.capacity(choice.STRAYS.room(width))):
+            rows = strays[some]
+            for field, values in zip(
+                best, self.search(choice.STRAYS, run, queries.part(rows), k, width, None), strict=True
+            ):
+                field[rows] = values
+        return best

@@ -30,10 +30,10 @@ class Lists(NamedTuple):
     """The most that a list keeps when it is cut back, whatever its limit would allow."""
 
     @classmethod
-    def empty(cls, rows: int, room: int, dtype: Any) -> "Lists":
-        keys, names = (
-            aligned(rows * cls.capacity(room), kind).reshape(rows, -1) for kind in (dtype, np.int32)
-        )
+    def empty(cls, rows: int, room: int, dtype: Any, used: int) -> "Lists":
+        """Only the first ``used`` of the rows get the memory to hold candidates."""
+        size = used * cls.capacity(room)
+        keys, names = (aligned(size, kind).reshape(used, -1) for kind in (dtype, np.int32))
         fill, due = np.zeros(rows, np.int32), np.zeros(rows, np.int32)
         return cls(keys, names, fill, np.full(rows, np.inf, dtype), due, room)
 

@@ -1,6 +1,7 @@
 """Searching the tree for each query's nearest rows."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,22 +18,27 @@ from .tasks import constant, frozen
 from .vectors import LANES, item, load, put
 
 
+class Effort(NamedTuple):
+    """When a walk gives up. A *step* is a box test, or half the scan of a leaf for four queries."""
+
+    budget: int = 2**40
+    """Distances for each query of a group. All of them then have the floor 0."""
+    patience: float = math.inf
+    """Steps on behalf of one query. That query then has no candidates."""
+
+
 def walk(
-    tree: Tree, leaves: Leaves, norm: int, queries: Queries, k: int, room: int, budget: int
+    tree: Tree, leaves: Leaves, norm: int, queries: Queries, k: int, room: int, effort: Effort
 ) -> tuple[Candidates, int, int]:
-    """Up to ``room`` candidates for each query, and how many distances and box tests they took."""
-    size, lists = queries.size, Lists.empty(LEAF + 1, room, leaves.values.dtype)
+    """Up to ``room`` candidates for each query, and how many distances and steps they took."""
+    size, lists = queries.size, Lists.empty(LEAF + 1, room, leaves.values.dtype, min(queries.size, LEAF) + 1)
     lists.limit[LEAF], lists.due[LEAF] = -1, 1  # the idle query
     names = np.empty(size * room + LANES, np.int32)
     found = Candidates(names, np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size))
-    rows, scratch = (
-        (frozen(queries.points), frozen(queries.home, np.int64)),
-        (Group.empty(tree, leaves), lists, lists.scratch()),
-    )
-    distances, box_tests = _walk(
-        tree, leaves, constant(norm), *rows, k + queries.own, budget, *scratch, found
-    )
-    return found, distances, box_tests
+    rows = frozen(queries.points), frozen(queries.home, np.int64)
+    scratch = Group.empty(tree, leaves), lists, lists.scratch()
+    distances, steps = _walk(tree, leaves, constant(norm), *rows, k + queries.own, effort, *scratch, found)
+    return found, distances, steps
 
 
 @kernel
@@ -43,27 +49,33 @@ def _walk(
     points: Array,
     home: Array,
     rank: int,
-    budget: int,
+    effort: Effort,
     group: Group,
     lists: Lists,
     scratch: Array,
     found: Candidates,
 ) -> tuple[int, int]:
-    first = written = distances = box_tests = long(0)
+    first = written = distances = steps = long(0)
     while first < len(home):
         size, top = enter(group, tree, leaves, points, home, first, len(home), norm)
         v.store(lists.limit, 0, v.where(v.lane_numbers(LEAF) < size, v.zeros(lists.limit, LEAF) + np.inf, -1))
         v.store(lists.fill, 0, v.zeros(lists.fill, LEAF))
         v.store(lists.due, 0, v.zeros(lists.due, LEAF) + min(rank + rank // 2 + 4, lists.room))
-        allowed, complete, last = distances + size * max(budget, rank), True, False
+        allowed, complete, last = distances + size * max(effort.budget, rank), True, False
+        spent = v.splat(np.float32(0), LEAF)
         while not last:
-            leaf, wanting, top, tests = next_leaf(group, tree, leaves, top, load(lists.limit, 0, LEAF), norm)
-            complete, box_tests = wanting == 0, box_tests + tests
-            last, due = complete or distances >= allowed, (1 << size) - 1
+            limits = load(lists.limit, 0, LEAF)
+            leaf, wanting, top, tests = next_leaf(group, tree, leaves, top, limits, norm)
+            complete, asking = wanting == 0, v.count_bits(wanting)
+            last, due, cost = complete or distances >= allowed, (1 << size) - 1, tests + (asking + 3) // 4 * 2
+            steps += cost
             if not last:
                 start, rows = item(tree.starts, leaf), item(tree.starts, leaf + 1) - item(tree.starts, leaf)
-                distances += rows * v.count_bits(wanting)
+                distances += rows * asking
                 due = _scan(leaves.values, start, rows, points.shape[1], group.values, wanting, lists, norm)
+                spent = v.where(load(group.gaps, top * LEAF, LEAF) < limits, spent + cost / asking, spent)
+                if v.bits(spent > effort.patience):
+                    v.store(lists.limit, 0, v.where(spent <= effort.patience, limits, 0))
             while due:
                 q, due = next_query(due)
                 slack = 1 + (rank >> 4) if last else 4 + (rank >> 2)
@@ -80,7 +92,7 @@ def _walk(
             put(found.fill, first + q, item(lists.fill, q))
             written += item(lists.fill, q)
         first += size
-    return distances, box_tests
+    return distances, steps
 
 
 @inline
@@ -128,7 +140,8 @@ def _scan(
 @inline
 def _offer(lists: Lists, q: int, powers: Any, names: Any, real: int) -> int:
     near, fill = v.bits(powers < item(lists.limit, q)) & real, item(lists.fill, q)
-    v.store_chosen(lists.keys, q * lists.keys.shape[1] + fill, powers, near)
-    v.store_chosen(lists.names, q * lists.keys.shape[1] + fill, names, near)
+    at = min(q, len(lists.keys) - 1) * lists.keys.shape[1] + fill  # the idle query has the last list
+    v.store_chosen(lists.keys, at, powers, near)
+    v.store_chosen(lists.names, at, names, near)
     put(lists.fill, q, fill + v.count_bits(near))
     return long(fill + v.count_bits(near) >= item(lists.due, q)) << q
