@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import statistics
 from collections.abc import Iterator
 
@@ -10,10 +11,10 @@ import numpy as np
 import gpuoutlier
 from gpuoutlier.kernels.cpu import choice
 
-from . import check, contest, data, grid, measure, report
+from . import check, data, grid, measure, report
 from .measure import Timing
 
-TARGET = 1.25
+ROUTES, TARGET = ("tree", "filter"), 1.25
 # A route is stopped when it has taken this many times as long as the choice.
 PATIENCE = 2
 
@@ -30,17 +31,19 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m bench choice", description=__doc__)
     grid.add_options(parser)
     cells = grid.chosen_cells(parser.parse_args(argv))
-    contest.warm_up()
+    for route, kind, dtype in itertools.product(ROUTES, ("sphere", "heavy"), ("float32", "float64")):
+        forced(
+            route, data.generated(kind, 5000, 16, dtype=dtype), 20
+        )  # so that no route is stopped compiling
     losses = []
 
     def lines() -> Iterator[list[object]]:
         for name, dtype, k, seed in cells:
             x = data.load(name, dtype, seed)
+            gpuoutlier.score(x, k=k, progress=False)
             chosen = forced(None, x, k)
             limit = 0.2 + PATIENCE * chosen.seconds
-            routes = [
-                measure.within(limit + 0.4, functools.partial(forced, r, x, k)) for r in ("tree", "filter")
-            ]
+            routes = [measure.within(limit + 0.4, functools.partial(forced, r, x, k)) for r in ROUTES]
             for timing in filter(None, routes):
                 np.testing.assert_allclose(timing.result, chosen.result, check.TOLERANCE)
             losses.append(chosen.seconds / min(timing.seconds for timing in filter(None, [chosen, *routes])))

@@ -27,7 +27,7 @@ class Contest(NamedTuple):
 
 @functools.cache
 def warm_up() -> None:
-    """Load every kernel, so that no timed call compiles or is taken for a process's one small job."""
+    """Load the usual kernels, so that no timed call is taken for a process's one small job."""
     rng = np.random.default_rng(0)
     for shape in ((50_000, 3), (4000, 128)):
         for dtype in (np.float32, np.float64):
@@ -41,7 +41,8 @@ def ours(x: np.ndarray, k: int, budget: float = 1.0, **keywords: object) -> tupl
     warm_up()
     measure.settle()
     score = functools.partial(gpuoutlier.score, x, k=k, progress=False, **keywords)
-    timings = {method: measure.best(functools.partial(score, method), budget) for method in METHODS}
+    # Twice at least, since the first call may load a kernel that few sets need.
+    timings = {method: measure.best(functools.partial(score, method), budget, least=2) for method in METHODS}
     truth = check.Truth(x, k)
     return timings, max(truth.verify(method, timing.result) for method, timing in timings.items())
 

@@ -27,12 +27,12 @@ def once(function: Callable[[], Any]) -> Timing:
     return Timing(clock() - start, result)
 
 
-def best(function: Callable[[], Any], budget: float = 1.0, most: int = 7) -> Timing:
-    """The quickest of up to ``most`` calls. None starts after ``budget`` seconds, so warm up beforehand."""
+def best(function: Callable[[], Any], budget: float = 1.0, most: int = 7, least: int = 1) -> Timing:
+    """The quickest of ``least`` to ``most`` calls: as many as start within ``budget`` seconds."""
     quickest = once(function)
     spent = quickest.seconds
-    for _ in range(most - 1):
-        if spent >= budget:
+    for done in range(1, most):
+        if spent >= budget and done >= least:
             break
         timing = once(function)
         spent += timing.seconds
