@@ -3,6 +3,7 @@
 import argparse
 import ast
 import importlib
+import os
 import sys
 import time
 import warnings
@@ -53,6 +54,7 @@ def main(argv: list[str]) -> None:
         parser.error(f"unknown command {name!r}; choose from {', '.join(known)}")
     if options.cpu_time:
         measure.clock = time.process_time
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # or a peer's waiting would count as work
     warnings.simplefilter("error", gpuoutlier.FallbackWarning)
     command = importlib.import_module(f".{name}", __package__)
     if not asks_help:

@@ -36,7 +36,8 @@ class Peer(NamedTuple):
     fit: Callable[[np.ndarray, int], Query]
     """From the rows and a thread count to ``query(rows, k) -> (distances, indices)``."""
     columns: range = range(1, 2**31)
-    """Where it is worth a trial."""
+    """The widths that it takes."""
+    least_sample: int = 64
 
 
 def _pykdtree(leaf: int, x: np.ndarray, threads: int) -> Query:
@@ -61,7 +62,7 @@ def sklearn_search(algorithm: str, x: np.ndarray, threads: int) -> Query:
 
 # Those that are quick to build come first, so that a hopeless tree can be recognised by its build alone.
 PEERS = (
-    Peer("FAISS", np.float32, _faiss),
+    Peer("FAISS", np.float32, _faiss, least_sample=FULL_BATCH),
     Peer("scikit-learn brute", np.float32, functools.partial(sklearn_search, "brute")),
     Peer("pykdtree", np.float32, functools.partial(_pykdtree, 16), range(1, 128)),  # it refuses more
     Peer("pykdtree", np.float32, functools.partial(_pykdtree, 64), range(1, 128)),
@@ -105,7 +106,7 @@ class Entry:
     def refine(self, seconds: float) -> None:
         """Take larger samples until one lasts about this long."""
         if not self.sampled:
-            self.sample(64)
+            self.sample(self.peer.least_sample)
         while self.sampled < len(self.x) and self.per_row * self.sampled < seconds / 2:
             self.sample(max(2 * self.sampled, int(seconds / max(self.per_row, 1e-8))))
 
