@@ -23,13 +23,13 @@ pd = pytest.importorskip("pandas")
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
-WORKER_LIMIT = 300 * MIB
+WORKER_LIMIT = 64 * MIB
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    # The limit is for the test that exceeds it, and these thresholds leave it to the managed data:
-    # a compiler or pandas in the worker must not pause or kill it.
+    # The limit is for the test that exceeds it. Workers spill by the size of their data alone, since
+    # their libraries take more than all of it.
     thresholds = {f"distributed.worker.memory.{name}": False for name in ("spill", "pause", "terminate")}
     quiet = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
     with (
@@ -133,7 +133,7 @@ def test_workers_without_a_gpu_warn_once(client):
 
 def test_data_larger_than_a_workers_limit(client):
     """Rows near a line, so that the bounds leave little to search."""
-    rows, columns = 42_000, 1000
+    rows, columns = 36_000, 250
 
     def widen(block):
         return block[:, None] * np.linspace(1, 2, columns)

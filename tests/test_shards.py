@@ -171,6 +171,7 @@ def test_temporary_files_go_with_the_job(tmp_path, monkeypatch):
 
 
 def peak_of(function):
+    function()  # imports and the compiler are no part of a job's memory
     tracemalloc.start()
     try:
         return function(), tracemalloc.get_traced_memory()[1]
@@ -183,19 +184,9 @@ def flat(rng, rows, columns):
     return rng.random((rows, columns)) * 0.1 ** np.minimum(np.arange(columns) // 2 * 4, 4)
 
 
-@pytest.fixture(scope="module")
-def loaded():
-    """Imports and compiled kernels are no part of a job's memory."""
-    with cut_up(2):
-        for dtype in (np.float32, np.float64):
-            x = cases.make(untidy, 5000).astype(dtype)
-            gpuoutlier.score(x, "lof", 3), gpuoutlier.top(x, k=3)
-
-
-@pytest.mark.usefixtures("loaded")
 @pytest.mark.parametrize(("method", "scale"), [("knn", None), ("lof", None), ("kth", "robust")])
 def test_a_mapped_file_four_times_memory(tmp_path, method, scale):
-    memory = 3 * MIB
+    memory = 2 * MIB
     x = flat(np.random.default_rng(0), 4 * memory // (8 * 64), 64)
     x[:, 2:] = x[:, :1] if scale else x[:, 2:]
     np.save(tmp_path / "x.npy", x)
@@ -205,11 +196,10 @@ def test_a_mapped_file_four_times_memory(tmp_path, method, scale):
     same(scores, gpuoutlier.score(x, method, 5, scale=scale))
 
 
-@pytest.mark.usefixtures("loaded")
-@pytest.mark.parametrize("memory", [4 * MIB, 12 * MIB])
+@pytest.mark.parametrize("memory", [4 * MIB, 10 * MIB])
 def test_knn_and_top_never_hold_the_graph(memory):
-    """The distances alone would take 15 MiB. The larger limit needs no shards."""
-    x = np.random.default_rng(0).random((40_000, 2), np.float32)
+    """The distances alone would take 11 MiB. The larger limit needs no shards."""
+    x = np.random.default_rng(0).random((30_000, 2), np.float32)
     expected = gpuoutlier.score(x, k=50)
     scores, peak = peak_of(lambda: gpuoutlier.score(x, k=50, memory=memory))
     assert peak - scores.nbytes < memory
@@ -219,7 +209,6 @@ def test_knn_and_top_never_hold_the_graph(memory):
     same(best.score, np.sort(expected)[::-1][:5])
 
 
-@pytest.mark.usefixtures("loaded")
 def test_copies_of_one_row_overfill_no_shard():
     x = np.zeros((300_000, 2), np.float32)
     x[::1000] = np.random.default_rng(0).normal(size=(300, 2))
