@@ -52,7 +52,7 @@ def warm_up() -> None:
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m bench top", description=__doc__)
-    parser.add_argument("sets", nargs="*", default=[*data.real_shapes(LEAST_ROWS), *GENERATED])
+    parser.add_argument("sets", nargs="*", default=[*data.real_shapes(LEAST_ROWS), *GENERATED, "minilm"])
     names, speedups = parser.parse_args(argv).sets, []
     warm_up()
 

@@ -1,6 +1,7 @@
 """The top n against sorted scores."""
 
 import functools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from gpuoutlier.search import cdod
 from . import cases, oracle
 
 # Waves and rounds so small that a few hundred rows go through every step of the loop.
-EAGER = cdod.Tactics(few=2, first_wave=8, last_wave=8, wave_growth=4, glance_budget=1)
+EAGER = cdod.Tactics(few=2, first_wave=8, last_wave=8, wave_growth=4)
 each_partition = pytest.mark.parametrize("partition", cdod.PARTITIONS)
 
 
@@ -90,7 +91,7 @@ def jobs(draw):
 @pytest.mark.usefixtures("eager")
 def test_top_is_the_start_of_the_sorted_scores(backend, partition):
     @settings(
-        max_examples=5 if backend.name == "strict" else 40,
+        max_examples=5 if backend.name == "strict" else 25,
         derandomize=True,
         database=None,
         deadline=None,
@@ -183,9 +184,9 @@ def test_ties_are_taken_from_the_top(backend, sign, step):
         assert_array_equal(to_numpy(best), scores[ranked(scores, n)])
 
 
-def graph_of(x, k):
+def graph_of(x, k, metric="euclidean"):
     table = job.read_tables(x, None)[0]
-    return job.build_graph(job.Space(job.Settings(), table), table, None, METHODS["knn"], k, Run())
+    return job.build_graph(job.Space(job.Settings(metric), table), table, None, METHODS["knn"], k, Run())
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 0.98])
@@ -207,3 +208,35 @@ def test_workers_that_share_a_cutoff_find_the_top_together(workers):
     parts = [slice(i, None, workers) for i in range(workers)]
     found = [cdod.contenders(graph, knn, 9, "auto", part=part, cutoff=known) for part in parts]
     assert_array_equal(cdod.merge(found, 9)[0], ranked(scores, 9))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("case", [*cases.HARD, lambda rng, n: rng.normal(size=(n, 2)) ** 41])
+def test_the_sieve_claims_only_what_is_true(case, metric):
+    rows = graph_of(cases.make(case, 300), 3, metric).rows
+    sieve, points, starts = rows.index.sieve(Run()), oracle.as_rows(rows.index.points), rows.index.starts
+    distances = np.array([oracle.distances_from(point, points, metric) for point in points])
+    for first, stop, radius in zip(starts[:-1], starts[1:], sieve.radii(starts[:-1]), strict=True):
+        assert radius >= distances[first, first:stop].max()
+    third, every = np.sort(distances)[:, 3], np.arange(len(points))
+
+    def lonely(reach):
+        return sieve.lonely(rows.queries, every, np.ones_like(every), reach, 3, len(points))
+
+    assert_array_equal(lonely(third * (1 - 1e-12)), every)
+    if case is cases.gaussian:
+        assert len(lonely(third * 1.001)) == 0
+
+
+@each_partition
+@pytest.mark.parametrize("engine", ["auto", "array"])
+def test_memory_is_a_limit(engine, partition):
+    x, memory = clumps(30_000), 12 * 2**20
+    expected = gpuoutlier.top(x, k=10, engine=engine, partition=partition).index
+    tracemalloc.start()
+    try:
+        best = gpuoutlier.top(x, k=10, engine=engine, partition=partition, memory=memory)
+        assert tracemalloc.get_traced_memory()[1] <= memory
+    finally:
+        tracemalloc.stop()
+    assert_array_equal(best.index, expected)

@@ -62,6 +62,10 @@ class Balls:
     def _rows(self, places: Array) -> Array:
         return places if self.order is None else ax.take(self.order, places)
 
+    def count(self, balls: Array) -> int:
+        """How many members these balls have."""
+        return int(self.xp.sum(ax.take(self.sizes, balls)))
+
     def places(self, balls: Array) -> tuple[Array, Array]:
         """For each member of these balls: which of them it is in, and its place."""
         ball, place = ax.ragged(ax.take(self.sizes, balls))

@@ -10,6 +10,7 @@ falling radius / size, so that it rises early. Two rules drop a row that is sure
 The paper takes one row at a time. Here clusters come in waves that grow geometrically. Rule 2 thins
 a wave, and the rest is glanced at in rounds, each with a larger budget of distances and fewer rows.
 After each round the rows with the highest bounds are *settled*: searched in full, as ``score`` would.
+``balls`` makes the clusters, ``hunt`` applies the rules, and ``best`` keeps the cutoff.
 """
 
 from collections.abc import Mapping, Sequence
@@ -91,7 +92,7 @@ def contenders(
     lengths = [max(first, size // TACTICS.last_wave)]
     while lengths[0] >= first * TACTICS.wave_growth:
         lengths.insert(0, lengths[0] // TACTICS.wave_growth)
-    sieve = hunt.sieve if partition == "auto" else None
+    sieve = hunt.sieve() if partition == "auto" else None
     balls = Balls(graph.rows, hunt.best.counts, partition, sieve, graph.run)
     for clusters in balls.waves(lengths if n else [], part, ordered=TACTICS.ordered):
         rows = hunt.sift(sieve, balls, clusters) if sieve else hunt.rule2(balls, clusters)

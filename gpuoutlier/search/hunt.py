@@ -17,6 +17,8 @@ from .neighborhoods import Neighborhoods
 
 Score: TypeAlias = Callable[[Neighborhoods], Array]
 
+BUDGET_GROWTH = 4
+
 
 class Tactics(NamedTuple):
     """What decides the time, and never the answer."""
@@ -25,32 +27,31 @@ class Tactics(NamedTuple):
     rule1: bool = True
     rule2: bool = True
     few: int = 32
-    """So few rows are settled sooner than they are glanced at."""
+    """How many rows are settled after each round, unless n is more."""
     first_wave: int = 512
+    """The fewest rows in a wave."""
     last_wave: int = 32
+    """About how many times as many rows the last wave has as all before it."""
     wave_growth: int = 16
-    budget_growth: int = 4
-    trial: int = 64
-    pivot_budget: int = 2
-    sieve_budget: int = 4
-    sieve_share: int = 10**9
-    glance_budget: int = 2
 
 
 class Hunt:
     """The rules, and the searches behind them. Rows are ascending positions among the distinct queries."""
 
     def __init__(self, graph: Graph, score: Score, best: Best, tactics: Tactics) -> None:
-        self.tactics = tactics
-        self.graph, self.score, self.best, self.few = graph, score, best, max(best.n or 0, self.tactics.few)
+        self.graph, self.score, self.best, self.tactics = graph, score, best, tactics
         self.reference, self.queries = graph.rows.reference, graph.rows.queries
-        self.xp, self.searcher = ax.namespace(self.queries.home), graph.searcher(ties=False)
-        self.for_outliers: Searcher | None = None
+        self.xp, self.few = ax.namespace(self.queries.home), max(best.n or 0, tactics.few)
         self.dropped = {"rule1": 0, "rule2": 0}
+        self._for_outliers: Searcher | None = None
+        # The first budget: a small block and its neighbour, or one large block.
         block = self.reference.distinct // (self.reference.index.starts.shape[0] - 1)
-        self.least_budget = max(2 * graph.k, min(block, 128))
+        self.budget = max(3 * graph.k, min(2 * block, 128))
 
     @functools.cached_property
+    def searcher(self) -> Searcher:
+        return self.graph.searcher(ties=False)
+
     def sieve(self) -> Sieve | None:
         index = self.reference.index
         return index.sieve(self.graph.run) if isinstance(index, HasSieve) else None
@@ -62,54 +63,41 @@ class Hunt:
             return balls.rows(balls.places(clusters)[1])
         pivots = ax.take(balls.pivots, ax.take(clusters, tight))
         order = xp.argsort(pivots, stable=False)
-        bounds = self._glance(ax.take(pivots, order), self.least_budget)[0]
+        bounds = self._glance(ax.take(pivots, order), self.budget)[0]
         bounds = ax.put(xp.full_like(radii, xp.inf), ax.take(tight, order), bounds)
         left = ~self._under(radii, bounds)
         cluster, places = balls.places(clusters[left])
         places = places[~self._under(ax.take(balls.gaps, places), ax.take(bounds[left], cluster))]
-        self.dropped["rule2"] += int(xp.sum(ax.take(balls.sizes, clusters))) - places.shape[0]
+        self.dropped["rule2"] += balls.count(clusters) - places.shape[0]
         return balls.rows(places)
 
     def sift(self, sieve: Sieve, balls: Balls, clusters: Array) -> Array:
-        """The same with a sieve, which is so quick that it also makes the first round of rule 1.
+        """Rule 2 with a sieve, which is so quick that it also makes a first round of rule 1.
 
         Neither score exceeds the k-th distance, so a row with k others nearer than the cutoff is out.
-        So is the whole cluster, if the pivot has them nearer by the radius.
+        So is a whole cluster, if its pivot has them nearer than that by the radius.
         """
-        xp, metric, tactics = self.xp, self.reference.metric, self.tactics
+        xp, metric, few, k = self.xp, self.reference.metric, self.tactics.few, self.graph.k
         reach = (metric.length(ax.full(1, self.best.bar, clusters)) - metric.resolution) * self.reference.unit
 
-        def lonely(starts: Array, sizes: Array, gaps: Array, budget: int) -> Array:
-            return sieve.lonely(self.queries, starts, sizes, reach - gaps, self.graph.k, budget)
-
-        def members(some: Array) -> Array:
+        def lonely(some: Array) -> Array:
             starts, sizes = ax.take(balls.starts, some), ax.take(balls.sizes, some)
-            budget = max(
-                tactics.sieve_budget * self.least_budget, self.reference.distinct // tactics.sieve_share
-            )
-            return lonely(starts, sizes, ax.full(some.shape[0], 0.0, some), budget)
-
-        def size(some: Array) -> int:
-            return int(xp.sum(ax.take(balls.sizes, some)))
+            reaches = xp.broadcast_to(reach, some.shape)
+            return sieve.lonely(self.queries, starts, sizes, reaches, k, 2 * self.budget)
 
         if (places := self._tight(ax.take(balls.radii, clusters))).shape[0]:
             tight = ax.take(clusters, places)
-            pivots = ax.take(balls.pivots, tight)
-            left = lonely(
-                pivots,
-                xp.ones_like(pivots),
-                ax.take(balls.radii, tight),
-                tactics.pivot_budget * self.least_budget,
-            )
+            pivots, radii = ax.take(balls.pivots, tight), ax.take(balls.radii, tight)
+            left = sieve.lonely(self.queries, pivots, xp.ones_like(pivots), reach - radii, k, self.budget)
             out = ax.segment_counts(xp.searchsorted(pivots, left), tight.shape[0]) == 0
-            self.dropped["rule2"] += size(tight[out])
+            self.dropped["rule2"] += balls.count(tight[out])
             clusters = clusters[ax.put(ax.full(clusters.shape[0], True, out), places, ~out)]
-        worth = tactics.rule1 and self.best.cutoff > 0 and clusters.shape[0] > 0
-        if worth and clusters.shape[0] >= 32 * tactics.few:
-            sample = clusters[:: clusters.shape[0] // tactics.few]
-            worth = 2 * members(sample).shape[0] < size(sample)
-        rows = members(clusters) if worth else balls.places(clusters)[1]
-        self.dropped["rule1"] += size(clusters) - rows.shape[0]
+        pays = self.tactics.rule1 and self.best.cutoff > 0 and clusters.shape[0] > 0
+        if pays and 2 * clusters.shape[0] > balls.sizes.shape[0] > 16 * few:
+            sample = clusters[:: clusters.shape[0] // few]
+            pays = 3 * lonely(sample).shape[0] < 2 * balls.count(sample)
+        rows = lonely(clusters) if pays else balls.places(clusters)[1]
+        self.dropped["rule1"] += balls.count(clusters) - rows.shape[0]
         return rows
 
     def _tight(self, radii: Array) -> Array:
@@ -117,29 +105,39 @@ class Hunt:
         return ax.where_true(self._under(radii, self.xp.zeros_like(radii)) & self.tactics.rule2)
 
     def _under(self, gaps: Array, bounds: Array) -> Array:
-        """Which rows are out, given their gaps to rows whose scores have these bounds."""
+        """Which rows are out, given their gaps to rows whose scores have these bounds.
+
+        If a row is among its pivot's k nearest, the pivot stands in for it. A new row's neighbours
+        are all in the reference, so its pivot's will do as they are.
+        """
         reference, metric = self.reference, self.reference.metric
-        return (
-            metric.detour(reference.measure(gaps + metric.resolution * reference.unit), bounds)
-            < self.best.bar
-        )
+        ways = reference.measure(gaps + metric.resolution * reference.unit)
+        return metric.detour(ways, bounds) < self.best.bar
 
     def budgets_for(self, rows: Array) -> list[int]:
-        """The budgets worth spending on these rows: from the first that drops most of a sample."""
-        budgets, budget = [], self.least_budget * self.tactics.glance_budget
-        while self.tactics.rule1 and 4 * budget <= self.reference.distinct:
-            budgets.append(budget)
-            budget *= self.tactics.budget_growth
-        if self.best.cutoff == 0:
-            return budgets if self.best.offered < (self.best.n or 0) else []
-        if rows.shape[0] >= self.tactics.trial * self.tactics.few:
-            sample = rows[:: rows.shape[0] // (2 * self.tactics.few)]
-            while budgets and 3 * self._survivors(sample, budgets[0]) > sample.shape[0]:
-                del budgets[0]
-        return budgets
+        """The budgets worth spending on these rows, if any.
 
-    def _survivors(self, rows: Array, budget: int) -> int:
-        return int(self.xp.count_nonzero(self._glance(rows, budget)[0] >= self.best.bar))
+        Where most rows are still open, a sample decides. Rounds start once they would drop half of it,
+        and only if some round leaves no more than a fifth.
+        """
+        budgets, budget, best = [], self.budget, self.best
+        while self.tactics.rule1 and 2 * budget <= self.reference.distinct:
+            budgets.append(budget)
+            budget *= BUDGET_GROWTH
+        if best.cutoff == 0:
+            return budgets if best.offered < (best.n or 0) else []
+        if 2 * rows.shape[0] < self.queries.size or rows.shape[0] < 32 * self.tactics.few:
+            return budgets
+        sample, useful = rows[:: rows.shape[0] // (3 * self.tactics.few)], []
+        for budget in budgets:
+            bounds, proven = self._glance(sample, budget)
+            left = int(self.xp.count_nonzero(bounds >= best.bar)) / sample.shape[0]
+            useful += [budget] if left <= 0.55 else []
+            if left <= 0.2:
+                return useful + [later for later in budgets if later > budget]
+            if self.xp.all(proven):
+                break
+        return []
 
     def rule1(self, rows: Array, budgets: list[int]) -> Array:
         """Glance at these rows in rounds, and return those that are still open."""
@@ -149,19 +147,15 @@ class Hunt:
             if size <= self.few:
                 break
             bounds, proven = self._glance(rows, budget)
-            # Bounds that have stopped falling are the scores themselves, tied with the cutoff perhaps.
-            stuck = before is not None and 4 * int(xp.count_nonzero(bounds < before)) < size
-            kept = ax.where_true(bounds >= best.bar)
-            rows, bounds, proven = (ax.take(values, kept) for values in (rows, bounds, proven))
             best.offer(rows[proven], bounds[proven])
-            rows, bounds = rows[~proven], bounds[~proven]
+            bounds = bounds if before is None else xp.minimum(bounds, before)
+            kept = ax.where_true((bounds >= best.bar) & ~proven)
+            rows, bounds = ax.take(rows, kept), ax.take(bounds, kept)
             likely = xp.sort(ranking.largest(bounds, self.few))
             self.settle(ax.take(rows, likely))
             left = ax.put(bounds >= best.bar, likely, ax.full(likely.shape[0], False, rows))
             rows, before = rows[left], bounds[left]
             self.dropped["rule1"] += size - rows.shape[0] - (best.offered - settled)
-            if stuck:
-                break
         return rows
 
     def _glance(self, rows: Array, budget: int) -> tuple[Array, Array]:
@@ -171,13 +165,18 @@ class Hunt:
         return bounds, proven
 
     def settle(self, rows: Array) -> None:
+        """Search in full for these rows."""
         if rows.shape[0] == 0:
             return
-        if self.for_outliers is None and rows.shape[0] == self.few:
+        searcher = self.searcher
+        if self._for_outliers is None and rows.shape[0] == self.few:
             # Outliers get a plan of their own: a tree that suits most rows may prune nothing for them.
-            searcher = self.for_outliers = copy.copy(self.searcher)
-            searcher.plan = self.reference.index.plan(self.queries.part(rows), searcher.rank, self.graph.run)
-        searcher = self.for_outliers if self.for_outliers and rows.shape[0] <= self.few else self.searcher
+            self._for_outliers = copy.copy(searcher)
+            self._for_outliers.plan = self.reference.index.plan(
+                self.queries.part(rows), searcher.rank, self.graph.run
+            )
+        if self._for_outliers and rows.shape[0] <= self.few:
+            searcher = self._for_outliers
         found = searcher.map(lambda hoods: (hoods.rows, self.score(hoods)), rows)
         self.best.offer(*map(ax.join, zip(*found, strict=True)))
 
