@@ -105,6 +105,8 @@ class NewRows:
 
 def _distinct(x: Array, engine: Engine, run: Run) -> tuple[Array, Array]:
     """Each row's first copy, and the rows that are their own."""
+    if x.shape[0] == 1:  # a service scores one new row at a time
+        return ax.arange(1, x), ax.arange(1, x)
     run.hold(32 * x.shape[0], "the row numbers")
     leaders = engine.leaders(x, run)
     return leaders, ax.where_true(leaders == ax.arange(x.shape[0], x))
