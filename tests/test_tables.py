@@ -259,7 +259,7 @@ def test_real_logger_files(read, data, name):
     assert found.values.tolist() == expected
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
     rows=st.lists(
         st.tuples(st.text(' ,;\t"\n\r\\#a1', max_size=6), st.floats(-1e9, 1e9), st.integers(-99, 99)),

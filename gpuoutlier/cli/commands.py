@@ -142,8 +142,14 @@ def _show(
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for i, name in enumerate(header):
-        side = "left" if i in left else "right"
-        table.add_column(Text(text.printable(name)), justify=side, overflow="fold", no_wrap=i not in left)  # type: ignore[arg-type]
+        # In a narrow terminal long text wraps, and a number or a short id never does.
+        wraps = i in left and any(len(line[i]) > 12 for line in lines)
+        table.add_column(
+            Text(text.printable(name)),
+            justify="left" if i in left else "right",
+            overflow="fold" if wraps else "ellipsis",
+            no_wrap=not wraps,
+        )
     for line in lines:
         table.add_row(*(Text(text.printable(cell)) for cell in line))
     if target.path is None and sys.stdout.isatty():
