@@ -128,7 +128,8 @@ def count_rows(mask: Array) -> Array:
 def segment_counts(segments: Array, size: int) -> Array:
     """How often each of 0 .. size - 1 occurs."""
     xp = namespace(segments)
-    if _indexes_like_numpy(segments) and segments.shape[0]:
+    # CuPy counts with CUB's histogram, whose workspace holds hundreds of copies of the bins.
+    if _indexes_like_numpy(segments) and not compat.is_cupy_array(segments) and segments.shape[0]:
         return xp.bincount(segments, minlength=size)
     edges = xp.searchsorted(xp.sort(integers(segments)), arange(size + 1, segments))
     return edges[1:] - edges[:-1]

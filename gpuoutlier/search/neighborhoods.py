@@ -80,8 +80,11 @@ class Neighborhoods:
 
     def part(self, rows: slice | Array) -> "Neighborhoods":
         """Some rows: a view of a slice, or else a compact copy, which keeps no larger array alive."""
+
+        def pick(field: Array) -> Array:
+            return field[rows, ...] if isinstance(rows, slice) else ax.take(field, rows)
+
         fields = (self.rows, self.distances, self.indices, self.twins, self.inside)
-        pick = (lambda field: field[rows, ...]) if isinstance(rows, slice) else lambda f: ax.take(f, rows)
         return Neighborhoods(self.reference, self.k, *(None if f is None else pick(f) for f in fields))
 
     def exactly_k(self) -> "Neighborhoods":
