@@ -1,10 +1,10 @@
 """The functions that users call."""
 
-import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import inputs, job
+from .caching import cached_property
 from .call import Call
 from .inputs import Table
 from .job import Settings, Space
@@ -167,12 +167,12 @@ class NeighborGraph:
         self._rows, self._metric, reference = graph.rows.size, space.metric.name, graph.rows.reference
         self._reference = reference.size, reference.distinct, graph.rows.queries.own
 
-    @functools.cached_property
+    @cached_property
     def distances(self) -> Any:
         """(rows, k) float64, nearest first. A row's copies are included, and the row itself is not."""
         return self._list("distances")
 
-    @functools.cached_property
+    @cached_property
     def indices(self) -> Any:
         """(rows, k) int64: the row numbers that go with ``distances``. Tied rows come in row order."""
         return self._list("indices")

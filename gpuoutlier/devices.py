@@ -17,7 +17,7 @@ from . import arrays as ax
 from .arrays import Array
 from .kernels import Engine
 from .kernels import array as array_engine
-from .run import slices
+from .run import hold_during_forks, slices
 
 ENGINES = ("auto", "array")
 
@@ -301,6 +301,7 @@ def _pools(modules: int, kind: str) -> Any:
 
 
 _shared_limit = _SharedLimit()
+hold_during_forks(_shared_limit.lock)
 
 
 def warn_fallback(message: str) -> None:

@@ -88,12 +88,14 @@ class Space:
         settings, place = self.settings, self.place
         # Other libraries bring their own threads, and a CUDA stream belongs to one thread.
         threads = settings.threads if place is devices.HOST else 1
+        run = Run(threads, settings.memory, settings.progress, place.free_memory)
         with (
             place.enter(),
             devices.library_threads(settings.threads),
             np.errstate(over="ignore", under="ignore"),
+            run.team(),
         ):
-            yield Run(threads, settings.memory, settings.progress, place.free_memory)
+            yield run
 
     def floats(self, table: Table, run: Run) -> tuple[Array, float]:
         """A table's checked values on the device, and their largest magnitude."""

@@ -2,16 +2,17 @@
 
 import contextlib
 import contextvars
-import functools
 import os
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TypeVar
+
+from .caching import cached_property
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,8 +48,9 @@ class Run:
         self.counts: Counter[str] = Counter()
         self._started = time.monotonic()
         self._lock = threading.Lock()
+        self._team: ThreadPoolExecutor | None = None
 
-    @functools.cached_property
+    @cached_property
     def limit(self) -> int:
         return self.memory or self.held + self.free_memory() * 3 // 4
 
@@ -84,11 +86,26 @@ class Run:
         """Cut ``rows`` into even pieces whose scratch fits one thread's room."""
         return slices(rows, self.room(wanted) // max(row_bytes, 1))
 
+    @contextlib.contextmanager
+    def team(self) -> Iterator[ThreadPoolExecutor]:
+        """The helper threads, which start when needed and last until the outermost such block ends.
+
+        So none outlives a call, and a fork finds no pool to inherit.
+        """
+        if self._team is not None:
+            yield self._team
+            return
+        try:
+            with ThreadPoolExecutor(max(1, self.threads - 1)) as self._team:
+                yield self._team
+        finally:
+            self._team = None
+
     def map(self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         """Apply ``function`` to the items on this run's threads, under a progress bar if labelled.
 
-        A map inside a task runs on that task's thread. No thread outlives its map, so a fork finds
-        no pool to inherit, and Ctrl-C or an error stops the others after their current item.
+        A map inside a task runs on that task's thread. Ctrl-C or an error stops the other threads
+        after their current item.
         """
         if len(items) <= 1 or in_task():
             return self.each(function, items)
@@ -110,18 +127,20 @@ class Run:
             finally:
                 _task.stop = None
 
-        with self._bar(label, len(items)) as show, contextlib.ExitStack() as stack:
+        with self._bar(label, len(items)) as show, self.team() as team:
+            helpers = []
             try:
-                helpers = []
-                if count := min(self.threads, len(items)) - 1:
-                    pool = stack.enter_context(ThreadPoolExecutor(count))
-                    # NumPy's error state is a context variable, which a new thread would not inherit.
-                    helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(count)]
+                for _ in range(min(self.threads, len(items)) - 1):
+                    # NumPy's error state is a context variable, which another thread would not inherit.
+                    helpers.append(team.submit(contextvars.copy_context().run, work))
                 work(show)
                 for helper in helpers:
-                    helper.result()
-            finally:
+                    if not helper.cancel():  # one that has not woken yet is not waited for
+                        helper.result()
+            except BaseException:
                 stop.set()
+                wait(helpers)
+                raise
         return results
 
     def each(self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
@@ -188,6 +207,12 @@ def check_stopped() -> None:
 def _unless_stopped(function: Callable[[T], R], item: T) -> R:
     check_stopped()
     return function(item)
+
+
+def hold_during_forks(lock: Any) -> None:
+    """Or a child would wait for ever on a thread that it does not have."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def slices(rows: int, most: int) -> list[slice]:

@@ -45,7 +45,7 @@ def in_new_process(function):
     def test():
         code = f"from {__name__} import {function.__name__} as test; test.__wrapped__()"
         done = subprocess.run(
-            [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=900
+            [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=300
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
@@ -77,12 +77,13 @@ def test_children_get_the_same_answers_after_fork_and_under_spawn_and_joblib():
     found = joblib.Parallel(2)([joblib.delayed(answers)()])
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         found += pool.map(answers, [0])
-    with ThreadPoolExecutor(1) as other:  # this fork comes in the middle of another thread's call
-        busy = other.submit(gpuoutlier.score, rows(100_000, 3), "lof")
-        time.sleep(0.02)
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            found += pool.map(answers, [0, 1])
-        busy.result()
+    for dtype in (np.float64, np.float32):  # a fork while another thread searches, and while it loads kernels
+        with ThreadPoolExecutor(1) as other:
+            busy = other.submit(gpuoutlier.score, rows(300_000, 3).astype(dtype), "lof", threads=2)
+            time.sleep(0.06)
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                found += pool.map_async(functools.partial(answers, threads=1), [0, 1]).get(120)
+            busy.result()
     for scores in found:
         assert_allclose(scores, expected, rtol=1e-12)
 

@@ -1,10 +1,10 @@
 """Rows made ready for the search: distinct, counted, and in the order of an index."""
 
-import functools
 import math
 
 from .. import arrays as ax
 from ..arrays import Array
+from ..caching import cached_property
 from ..kernels import Engine, Index, Queries
 from ..metrics import Metric
 from ..run import Run
@@ -45,17 +45,17 @@ class Dataset:
     def reference(self) -> "Dataset":
         return self
 
-    @functools.cached_property
+    @cached_property
     def positions(self) -> Array:
         """For each row of the data, its distinct row."""
         return _positions(self.leaders, self.index.order)
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> Array:
         """The counts as floats."""
         return ax.full(self.distinct, 1.0, self.leaders) if self.counts is None else ax.floats(self.counts)
 
-    @functools.cached_property
+    @cached_property
     def ranks(self) -> Array:
         """Each distinct row's place in canonical order."""
         if self.metric.carried:

@@ -1,11 +1,11 @@
 """The neighbour graph that the methods read."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from .. import arrays as ax
 from ..arrays import Array
+from ..caching import cached_property
 from ..run import Run
 from .dataset import Dataset, NewRows
 from .exact import PLACE_BYTES, Searcher
@@ -43,7 +43,7 @@ class Graph:
     def searcher(self, *, ties: bool) -> Searcher:
         return Searcher(self.rows.reference, self.rows.queries, self.k, self.run, ties=ties)
 
-    @functools.cached_property
+    @cached_property
     def parts(self) -> list[Neighborhoods]:
         """The neighbourhoods of all queries, each in one part."""
         if self._wider is not None:

@@ -1,12 +1,12 @@
 """CDOD's two rules, each applied to many rows at once."""
 
 import copy
-import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from .. import arrays as ax
 from ..arrays import Array
+from ..caching import cached_property
 from ..kernels.sieve import HasSieve, Sieve
 from . import ranking
 from .balls import Balls
@@ -48,7 +48,7 @@ class Hunt:
         block = self.reference.distinct // (self.reference.index.starts.shape[0] - 1)
         self.budget = max(3 * graph.k, min(2 * block, 128))
 
-    @functools.cached_property
+    @cached_property
     def searcher(self) -> Searcher:
         return self.graph.searcher(ties=False)
 

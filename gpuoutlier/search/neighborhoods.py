@@ -1,11 +1,11 @@
 """Neighbourhoods as a method sees them. The tie rule and the copies' vote live here."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 from .. import arrays as ax
 from ..arrays import Array
+from ..caching import cached_property
 from ..kernels import TIE
 from .dataset import Dataset
 
@@ -113,7 +113,7 @@ class Neighborhoods:
         """How many distinct rows each neighbourhood holds."""
         return float(self.k) if self.inside is None else self._sizes
 
-    @functools.cached_property
+    @cached_property
     def _sizes(self) -> Array:
         return ax.floats(ax.count_rows(self.inside))
 

@@ -1,6 +1,5 @@
 """A batch's neighbourhoods, and the `Graph` that a method sees of them."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 
 from .. import arrays as ax
 from ..arrays import Array
+from ..caching import cached_property
 from ..kernels import array as array_engine
 from ..run import Run
 from ..search import listing
@@ -104,7 +104,7 @@ class Mentioned:
     def __init__(self, distinct: int, known: Known, k: int) -> None:
         self.distinct, self._known, self.k, self.counts = distinct, known, k, known.get(COUNTS)
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> Array:
         return np.ones(self.distinct) if self.counts is None else ax.floats(self.counts)
 

@@ -3,12 +3,12 @@
 Nothing here loops over rows or blocks, so the same steps suit a GPU.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Protocol
 
 from ... import arrays as ax
 from ...arrays import Array
+from ...caching import cached_property
 from ...run import MIB, Run, slices
 from .. import EUCLIDEAN, Plan, Queries, Search, Shortlist
 from .sweep import Sweep
@@ -81,12 +81,12 @@ class BlockIndex:
         """For each row of keys, an order that puts the one of rank ``half`` in its sorted place."""
         return ax.namespace(keys).argsort(keys, axis=1, stable=False)
 
-    @functools.cached_property
+    @cached_property
     def box_columns(self) -> Array:
         sample = self.points[None, :: max(1, self.points.shape[0] // 256), :]
         return ax.namespace(sample).argsort(-_spreads(sample, 1.0)[0, :])[: min(BOX_COLUMNS, sample.shape[2])]
 
-    @functools.cached_property
+    @cached_property
     def boxes(self) -> list[tuple[Array, Array]]:
         """For each level, the low and high corners of its nodes."""
         xp = ax.namespace(self.points)

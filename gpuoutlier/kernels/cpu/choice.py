@@ -64,6 +64,11 @@ def pair_cost(dtype: type, columns: int) -> float:
     return (0.035 + 0.0085 * words) * 16 / LANES
 
 
+def measure_cost(index: "TreeIndex") -> float:
+    """Of one more candidate, from its list to its exact distance."""
+    return 25 + index.points[0].nbytes / 50
+
+
 def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route]:
     """The routes to take, in rising precision."""
     n, columns = index.points.shape
@@ -72,13 +77,16 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
         return _tree(least_walk)
     if not FORCED and (columns < FEWEST_COLUMNS or queries.size < FEWEST_QUERIES):
         return _tree(least_walk)
-    dtypes: list[type] = [np.int8, np.int16] if VNNI else [np.int16]
     if run.room(wanted := 4 * n * (columns + 24), shared=True) < wanted:
         return _tree(scan_cost(n, columns))
 
     def sifting(dtype: type, pairs: float = n / 2 if queries.own else n) -> float:
         rounding = 0 if index.has(dtype) else (n / queries.size) * (20 + columns / 2)
         return pairs * pair_cost(dtype, columns) + 600 + 12 * k + rounding
+
+    # 8 bits leave more candidates to measure. They are not tried if half as many again would undo them.
+    saving = sifting(np.int16) - sifting(np.int8)
+    dtypes: list[type] = [np.int8, np.int16] if VNNI and saving > k / 2 * measure_cost(index) else [np.int16]
 
     @functools.cache
     def walking() -> Route:
@@ -121,7 +129,7 @@ def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: 
 
     Returns the route, with the cost of measuring those, and the share of queries with too many.
     """
-    (n, columns), reference = index.points.shape, index.filter(dtype, run)
+    n, reference = len(index.points), index.filter(dtype, run)
     some = queries.part(np.arange(count := min(queries.size, 24)) * queries.size // count)
     width = min(6 * k + 100, n - queries.own) or 1
     found = Sifter(reference, Aim(USUAL_T[dtype])).sift(some, width, width + 1, run)
@@ -146,5 +154,5 @@ def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: 
     )
     failing = (spare + k >= width) & (width < n - 1)
     spare = spare[~failing] if not failing.all() else spare
-    cost = float(np.mean(spare)) * (45 + columns * index.points.itemsize / 30)
+    cost = float(np.mean(spare)) * measure_cost(index)
     return Route(dtype, cost, aim, max(0, int(spare.max()))), float(failing.mean())

@@ -10,7 +10,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+
+from ...run import hold_during_forks
 
 # Numba's own view of the CPU, so that NUMBA_CPU_FEATURES steers the choice of instructions too.
 FEATURES = {
@@ -19,6 +22,8 @@ FEATURES = {
 AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= FEATURES
 AVX2 = "avx2" in FEATURES
 VNNI = "avx512vnni" in FEATURES if AVX512 else AVX2 and "avxvnni" in FEATURES
+
+hold_during_forks(global_compiler_lock)
 
 long: Any = np.int64
 """Widens a count or a truth value in a kernel."""
@@ -29,7 +34,8 @@ OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapp
 inline: Callable[[Callable[..., Any]], Any]
 inline = numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)
 rarely: Callable[[Callable[..., Any]], Callable[..., Any]]
-rarely = numba.njit(**OPTIONS, no_cpython_wrapper=True)
+# Unless told, it would inherit its caller's forceinline, and take registers from the loops around it.
+rarely = numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=False)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -66,12 +66,12 @@ class Sifter:
         self.per_word = constant(4 // np.dtype(reference.dtype).itemsize)
 
     def _start(self, rows: Rounded, count: int, rank: int, room: int, total: int) -> tuple[Side, Lists, Goal]:
-        lists = Lists.empty(len(rows.step), room, np.float32, count + ROWS)
+        lists = Lists.empty(len(rows.step) + PANEL, room, np.float32, count + ROWS)
         lists.limit[count:], lists.due[:] = -np.inf, 16
         t, noise, caution = self.aim
         growth, reach = (1 + 4 * TIE + t * noise) / (1 - t), rows.slack(t) * (1 + 2 * noise)
         goal = Goal(rank, total, caution, growth, reach, self.slack)
-        return Side(rows.words, rows.step, rows.start, rows.bias(t), self.side.names), lists, goal
+        return Side(rows.words, -2 * rows.step, rows.start, rows.bias(t), self.side.names), lists, goal
 
     def _finish(self, lists: Lists, goal: Goal, rows: Array) -> Candidates:
         tiles.settle(lists, goal, rows, lists.scratch())
@@ -131,7 +131,7 @@ class Sifter:
         count, locks, seen = len(groups), [threading.RLock() for _ in groups], [0] * len(groups)
 
         def meet(pair: tuple[int, int]) -> None:
-            a, b = pair
+            a, b = sorted(pair)
             with locks[a], locks[b]:
                 if a == b:
                     self._scout(ours, lists, goal, groups[a])
@@ -139,11 +139,13 @@ class Sifter:
                 for one, other in {(a, b), (b, a)}:
                     seen[one] += groups[other][1] - groups[other][0]
 
-        def turn(number: int) -> list[tuple[int, int]]:
-            """Pairs that share no group, so that threads seldom wait."""
-            return [(a, b) for a in range(count) if a < (b := (number - a) % count)]
-
-        pairs = [(a, a) for a in range(count)] + [pair for number in range(count) for pair in turn(number)]
+        # The pairs with one sum share no group. By rising gap, neither do any that follow each other
+        # closely, so threads seldom wait.
+        pairs = [(a, a) for a in range(count)] + [
+            ((total - gap) // 2 % count, (total + gap) // 2 % count)
+            for total in range(count)
+            for gap in range(2 - total % 2, count, 2)
+        ]
         run.map(meet, pairs, "comparing")
         run.count(launches=len(pairs), distances=self.size * (self.size + TILE) // 2)
         place = np.empty(self.size, np.int64)

@@ -24,6 +24,7 @@ class Side(NamedTuple):
 
     words: Array
     step: Array
+    """On our side, times -2."""
     start: Array
     bias: Array
     names: Array
@@ -51,7 +52,8 @@ def _products(ours: Side, theirs: Side, i: int, j: int, per_word: tuple[int, ...
     a, b = v.splat(item(ours.start, i), PANEL), v.splat(item(ours.start, i + 1), PANEL)
     c, d = v.splat(item(ours.start, i + 2), PANEL), v.splat(item(ours.start, i + 3), PANEL)
     e, f = v.splat(item(ours.start, i + 4), PANEL), v.splat(item(ours.start, i + 5), PANEL)
-    for w in range(words):
+    w = long(0)
+    while True:  # a loop that might not run would cost a copy of every register
         panel = load(theirs.words, j * words + w * PANEL, PANEL)
         a = v.add_products(a, panel, item(ours.words, i * words + w), per_word)
         b = v.add_products(b, panel, item(ours.words, (i + 1) * words + w), per_word)
@@ -59,12 +61,14 @@ def _products(ours: Side, theirs: Side, i: int, j: int, per_word: tuple[int, ...
         d = v.add_products(d, panel, item(ours.words, (i + 3) * words + w), per_word)
         e = v.add_products(e, panel, item(ours.words, (i + 4) * words + w), per_word)
         f = v.add_products(f, panel, item(ours.words, (i + 5) * words + w), per_word)
-    return a, b, c, d, e, f
+        w += 1
+        if w == words:
+            return a, b, c, d, e, f
 
 
 @inline
 def _keys(products: Any, row: int, ours: Side, others: Any) -> Any:
-    scaled = v.convert(products, np.float32) * others[0] * (item(ours.step, row) * np.float32(-2))
+    scaled = v.convert(products, np.float32) * others[0] * item(ours.step, row)
     return scaled + others[1] + item(ours.bias, row)
 
 
@@ -131,7 +135,8 @@ def sift(
 ) -> None:
     """Offer each of their rows to each of ours, and the other way round if ``both``.
 
-    If ``both``, the two spans are the same rows or share none.
+    If ``both``, the two spans are the same rows or share none. The lists end in a panel that wants
+    nothing: the products leave no register for a constant.
     """
     first, stop, their_first, their_stop = spans
     for block in range(first, stop, TILE):
@@ -140,7 +145,7 @@ def sift(
             staged, mutual = long(0), both and not (itself and j < end)
             for i in range(block, end, ROWS):
                 a, b, c, d, e, f = _products(ours, theirs, i, j, per_word)
-                limits = load(lists.limit, j, PANEL) if mutual else v.splat(np.float32(-np.inf), PANEL)
+                limits = load(lists.limit, j if mutual else len(lists.limit) - PANEL, PANEL)
                 others = load(theirs.step, j, PANEL), load(theirs.bias, j, PANEL), limits
                 staged = _stage(a, i, ours, lists, others, keys, marks, staged)
                 staged = _stage(b, i + 1, ours, lists, others, keys, marks, staged)

@@ -1,9 +1,8 @@
 """The block index on a GPU, and its plan."""
 
-import functools
-
 from ... import arrays as ax
 from ...arrays import Array
+from ...caching import cached_property
 from ...run import Run, slices
 from .. import Plan, Queries, Search, Shortlist
 from ..array.blocks import BLOCK, BOX_COLUMNS, FAN, BlockIndex, Visitor, joined, shrinking
@@ -23,7 +22,7 @@ class DeviceIndex(BlockIndex):
             return split.split(keys, half)
         return super()._split(keys, half)
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return Reference(self.points, self.norm, self.blocks == 1)
 

@@ -1,9 +1,8 @@
 """The rows of an index in the forms that the filters read."""
 
-import functools
-
 from ... import arrays as ax
 from ...arrays import Array
+from ...caching import cached_property
 from ...run import Run
 from .. import EUCLIDEAN
 from . import halves
@@ -19,7 +18,7 @@ class Reference:
         self._halves: Halves | None = None
         self._by_column: Array | None = None
 
-    @functools.cached_property
+    @cached_property
     def frame(self) -> Frame:
         return Frame.of(self.points)
 

@@ -1,11 +1,10 @@
 """A batch of queries on the GPU, from its seeds through lists of block pairs to its shortlists."""
 
-import functools
-
 import numpy as np
 
 from ... import arrays as ax
 from ...arrays import Array
+from ...caching import cached_property
 from ...run import Run
 from .. import Queries, Shortlist
 from ..array.blocks import BLOCK
@@ -142,7 +141,7 @@ class DeviceSweep:
         programs = tiles.shape[0] * BLOCK // queries
         launch.launch(filters.filter_differences, programs, *arguments, NORM=reference.norm, QUERIES=queries)
 
-    @functools.cached_property
+    @cached_property
     def _by_column(self) -> Array:
         if self.first_block is not None and self.size == self.reference.points.shape[0]:
             rows, row_step, _ = self.reference.strided(self.run)
@@ -150,7 +149,7 @@ class DeviceSweep:
                 return rows
         return contiguous(self.points.T)
 
-    @functools.cached_property
+    @cached_property
     def _halves(self) -> Halves:
         if self.their_halves is not None and self.first_block is not None:
             return self.their_halves.part(self.first_block, self.groups)
