@@ -15,7 +15,7 @@ from gpuoutlier.search import cdod
 
 from . import data, measure, peers, report
 from .measure import Timing
-from .top import N, timed_score, timed_top, warm_up
+from .top import N, checked_scores, timed_top, warm_up
 
 KS, STEPS = (5, 10), range(1, 8)
 MOST_GROWTH, MOST_PAIRS, MOST_LAUNCHES = 10, 0.02, 300
@@ -55,7 +55,7 @@ def nested_loop(x: np.ndarray, k: int) -> Timing:
 
 
 def point(x: np.ndarray, k: int) -> Point:
-    scores = timed_score(x, k, 0).result
+    scores = checked_scores(x, k)
     default, kmeans = (timed_top(x, k, scores, 0.5, partition=partition) for partition in cdod.PARTITIONS)
     return Point(len(x), default, kmeans, nested_loop(x, k))
 
@@ -77,7 +77,7 @@ def growth(name: str, x: np.ndarray, k: int) -> list[Point]:
 
 def ablations(name: str, x: np.ndarray) -> Iterator[list[object]]:
     for k in (10, 100):
-        scores = timed_score(x, k, 0).result
+        scores = checked_scores(x, k)
         for label, switches in ABLATIONS.items():
             with mock.patch.object(cdod, "TACTICS", cdod.TACTICS._replace(**switches)):
                 timing = timed_top(x, k, scores, 0.5)
@@ -85,7 +85,7 @@ def ablations(name: str, x: np.ndarray) -> Iterator[list[object]]:
 
 
 def array_work(name: str, x: np.ndarray) -> Iterator[list[object]]:
-    distinct, scores = len(np.unique(x, axis=0)), timed_score(x, 10, 0).result
+    distinct, scores = len(np.unique(x, axis=0)), checked_scores(x, 10)
     for partition in cdod.PARTITIONS:
         stats = timed_top(x, 10, scores, 0, engine="array", partition=partition).result.stats
         share = stats.distances / distinct**2

@@ -41,15 +41,15 @@ def ours(x: np.ndarray, k: int, budget: float = 1.0, **keywords: object) -> tupl
     warm_up()
     measure.settle()
     score = functools.partial(gpuoutlier.score, x, k=k, progress=False, **keywords)
-    # Twice at least, since the first call may load a kernel that few sets need.
-    timings = {method: measure.best(functools.partial(score, method), budget, least=2) for method in METHODS}
+    calls = [functools.partial(score, method) for method in METHODS]
+    timings = dict(zip(METHODS, measure.in_turns(calls, budget, least=2), strict=True))
     truth = check.Truth(x, k)
     return timings, max(truth.verify(method, timing.result) for method, timing in timings.items())
 
 
 def hold(x: np.ndarray, k: int, budget: float = 3.0) -> Contest:
     """A peer that would take over ``budget`` seconds is extrapolated."""
-    timings, error = ours(x, k, budget / 4)
+    timings, error = ours(x, k)
     return Contest(timings, peers.fastest(x, k, budget=budget), error)
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,17 @@ def best(function: Callable[[], Any], budget: float = 1.0, most: int = 7, least:
         spent += timing.seconds
         quickest = timing if timing.seconds < quickest.seconds else quickest
     return quickest
+
+
+def in_turns(functions: Sequence[Callable[[], Any]], budget: float = 1.0, least: int = 3) -> list[Timing]:
+    """The quickest call of each. They take turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[once(function) for function in functions]]  # which may load kernels, and is not in the budget
+    start = clock()
+    while len(rounds) <= least or clock() - start < budget:
+        rounds.append([once(function)._replace(result=None) for function in functions])
+    return [
+        calls[0]._replace(seconds=min(call.seconds for call in calls)) for calls in zip(*rounds, strict=True)
+    ]
 
 
 def within(seconds: float, function: Callable[[], Timing]) -> Timing | None:
@@ -83,7 +94,7 @@ def in_new_process(code: str, environment: Mapping[str, str] | None = None) -> T
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=ROOT,
-        env={**os.environ, **(environment or {})},
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(environment or {})},  # as after an install
         capture_output=True,
         text=True,
     )

@@ -36,12 +36,14 @@ def lines() -> Iterator[list[object]]:
         x = data.generated("clustered", rows, columns)
         engines = ["auto", "array"] if stays_light(x) else ["auto"]
         for method, detector in DETECTORS.items():
-            theirs = measure.best(functools.partial(detector, x), 0.5, 200)
+            calls = [functools.partial(gpuoutlier.score, x, method, K, engine=engine) for engine in engines]
+            for call in calls:  # so that no timing is of a call that compiles
+                call()
+            theirs, *timings = (
+                measure.best(call, 0.5, 200) for call in (functools.partial(detector, x), *calls)
+            )
             cells = []
-            for engine in engines:
-                ours = measure.best(
-                    functools.partial(gpuoutlier.score, x, method, K, engine=engine), 0.5, 200
-                )
+            for ours in timings:
                 if not np.allclose(ours.result, theirs.result, check.TOLERANCE, 0):
                     sys.exit(f"{method} differs from scikit-learn's on {report.shape(x)}")
                 cells.append(f"{report.seconds(ours)}, {report.ratio(theirs.seconds / ours.seconds, 1)}")

@@ -1,11 +1,15 @@
 """Two threads against one."""
 
 import argparse
+import functools
 from collections.abc import Iterator
 
+import numpy as np
+
+import gpuoutlier
 from gpuoutlier.run import usable_cpus
 
-from . import contest, data, report
+from . import contest, data, measure, report
 
 REAL = ["http", "cover", "campaign", "kddcup99_10pct", "mnist_t10k_pixels"]
 GENERATED = ["uniform-1000000x3", "clustered-200000x8", "lowrank-50000x64", "gaussian-30000x384"]
@@ -15,9 +19,21 @@ TARGET = 1.8
 def lines(names: list[str], k: int) -> Iterator[list[object]]:
     for name in names:
         x = data.load(name)
-        one, two = (contest.ours(x, k, 2.0, threads=threads)[0] for threads in (1, 2))
-        ratios = [report.ratio(one[m].seconds / two[m].seconds, TARGET) for m in contest.METHODS]
-        yield [name, report.shape(x), one["knn"], two["knn"], *ratios]
+        calls = [
+            functools.partial(gpuoutlier.score, x, method, k, threads=threads, progress=False)
+            for method in contest.METHODS
+            for threads in (1, 2)
+        ]
+        timings = measure.in_turns(calls, 6.0)
+        pairs = list(zip(timings[::2], timings[1::2], strict=True))
+        for one, two in pairs:
+            np.testing.assert_allclose(two.result, one.result, rtol=1e-9)
+        yield [
+            name,
+            report.shape(x),
+            *pairs[0],
+            *(report.ratio(a.seconds / b.seconds, TARGET) for a, b in pairs),
+        ]
 
 
 def main(argv: list[str]) -> None:

@@ -30,18 +30,18 @@ WORST, MEDIAN = 4, 15
 def timed_top(x: np.ndarray, k: int, scores: np.ndarray, budget: float = 1.0, **keywords: object) -> Timing:
     """The time of ``top``. The run ends unless its rows are those with the highest of ``scores``."""
     call = functools.partial(gpuoutlier.top, x, N, k=k, progress=False, **keywords)
-    timing = measure.best(call, budget)
+    timing = measure.best(call, budget, least=2 if budget else 1)
     best, highest = timing.result, -np.sort(np.partition(-scores, N)[:N])
     if len(set(best.index)) < N or not np.allclose([best.score, scores[best.index]], highest, 1e-8, 0):
         raise SystemExit(f"wrong top {N} of {report.shape(x)} at k={k}: rows {best.index}")
     return timing
 
 
-def timed_score(x: np.ndarray, k: int, budget: float = 1.0) -> Timing:
-    """The time of ``score``, checked against brute force."""
-    timing = measure.best(functools.partial(gpuoutlier.score, x, k=k, progress=False), budget)
-    check.Truth(x, k).verify("knn", timing.result)
-    return timing
+def checked_scores(x: np.ndarray, k: int) -> np.ndarray:
+    """From ``score``, checked against brute force."""
+    scores = gpuoutlier.score(x, k=k, progress=False)
+    check.Truth(x, k).verify("knn", scores)
+    return scores
 
 
 def warm_up() -> None:
@@ -59,8 +59,9 @@ def main(argv: list[str]) -> None:
     def lines() -> Iterator[list[object]]:
         for name in names:
             x = data.load(name)
-            score = timed_score(x, K, 0.5)
-            top, peer = timed_top(x, K, score.result, 0.5), peers.fastest(x, K, budget=1.5)
+            timed_top(x, K, checked_scores(x, K), 0)
+            calls = (functools.partial(f, x, k=K, progress=False) for f in (gpuoutlier.score, gpuoutlier.top))
+            (score, top), peer = measure.in_turns(list(calls)), peers.fastest(x, K, budget=1.5)
             # The peer's sort is the quickest kind: a partial one.
             sort = measure.best(functools.partial(np.argpartition, score.result, -N), 0.1)
             theirs = peer.timings["knn"]._replace(seconds=peer.timings["knn"].seconds + sort.seconds)

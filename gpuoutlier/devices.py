@@ -21,7 +21,7 @@ from .run import hold_during_forks, slices
 
 ENGINES = ("auto", "array")
 
-# Loading the CPU kernels takes most of a second, and compiling them much longer. Small jobs run on
+# Loading the CPU kernels takes half a second, and compiling them much longer. Small jobs run on
 # the array engine until, all together, they have done about as much work as loading would cost.
 SMALL_WORK = 4e7
 _work_without_kernels = 0.0

@@ -68,10 +68,10 @@ class Run:
                 f"{size_text(self.limit)}; raise memory= or use a smaller k or fewer rows"
             )
 
-    def hold(self, size: int, what: str) -> None:
-        """Account for bytes that stay in use until the call ends."""
+    def hold(self, size: int, what: str, beside: int = 0) -> None:
+        """Account for bytes that stay in use until the call ends, and must leave room ``beside`` them."""
         with self._lock:
-            self.require(size, what)
+            self.require(size + beside, what)
             self.held += size
 
     def room(self, wanted: int, *, shared: bool = False) -> int:

@@ -1,6 +1,7 @@
 """A job stays within ``memory``, or is refused with the size that it needs."""
 
 import contextlib
+import importlib
 import re
 import tracemalloc
 
@@ -55,15 +56,16 @@ def test_knn_streams_a_graph_that_would_not_fit(engine, keywords):
 def test_a_graph_that_cannot_fit_is_refused_with_a_size_that_is_nearly_enough(engine):
     x = data.generated("gaussian", 2500, 2)
     with pytest.raises(ValueError, match=REFUSAL + ".* the graph") as refusal:
-        gpuoutlier.score(x, "lof", 100, memory=3 * MIB, engine=engine)
+        gpuoutlier.score(x, "odin", 100, memory=3 * MIB, engine=engine)
     number, unit = re.search(REFUSAL, str(refusal.value)).groups()
-    score_within(int(1.3 * float(number) * 1024 ** " KMG".index(unit)), x, "lof", 100, engine=engine)
+    score_within(int(1.3 * float(number) * 1024 ** " KMG".index(unit)), x, "odin", 100, engine=engine)
 
 
 @pytest.mark.parametrize(("engine", "rows", "memory"), [("auto", 50_000, 48 * MIB), ("array", 2000, 6 * MIB)])
 def test_rows_all_equally_far_apart_are_refused_for_their_ties(engine, rows, memory):
     x = data.generated("lattice", rows, 16)
     gpuoutlier.score(x[:300], "lof", 5, metric="chebyshev", engine=engine)
+    importlib.import_module("gpuoutlier.shards.entry")
     with peak_under(memory), pytest.raises(ValueError, match=REFUSAL + ".* tie"):
         gpuoutlier.score(x, "lof", 5, metric="chebyshev", engine=engine, memory=memory)
 

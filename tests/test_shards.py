@@ -201,6 +201,7 @@ def test_knn_and_top_never_hold_the_graph(memory):
     """The distances alone would take 11 MiB. The larger limit needs no shards."""
     x = np.random.default_rng(0).random((30_000, 2), np.float32)
     expected = gpuoutlier.score(x, k=50)
+    gpuoutlier.top(x, 5, k=50, memory=memory)  # compiling and importing are not the job's
     scores, peak = peak_of(lambda: gpuoutlier.score(x, k=50, memory=memory))
     assert peak - scores.nbytes < memory
     same(scores, expected)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 WIDENING = 4
 PLACE_BYTES = 17  # a distance, an index, and whether the place is inside
+BATCH_BYTES = 1024  # the objects around a batch and its result
 
 
 class Attempt(NamedTuple):
@@ -88,8 +89,11 @@ class Searcher:
         return Attempt(rows, self.width, 0, search)
 
     def _batches(self, attempt: Attempt) -> list[Attempt]:
-        self.run.require(12 * PLACE_BYTES * attempt.width * self.run.threads, "one row's neighbours and ties")
-        return [attempt.part(part) for part in slices(attempt.rows.shape[0], self.plan.batch(attempt.width))]
+        run, size = self.run, attempt.rows.shape[0]
+        run.require(12 * PLACE_BYTES * attempt.width * run.threads, "one row's neighbours and ties")
+        most = max(1, self.plan.batch(attempt.width))
+        run.require(size // most * BATCH_BYTES, "the rows' neighbours and ties, a few at a time")
+        return [attempt.part(part) for part in slices(size, most)]
 
     def _settle(self, attempt: Attempt, stragglers: list[Attempt]) -> Iterator[Neighborhoods]:
         """Queries that fail go round again: at once if they are many, or else later, with others."""

@@ -50,14 +50,14 @@ class Graph:
             return self.run.map(lambda hoods: hoods.cut(self.k), self._wider.parts)
         size, k = self.rows.queries.size, min(self.k, self.rows.reference.distinct)
         self.run.hold(size * (k * PLACE_BYTES + 64), f"the graph of {size:,} distinct rows at k={self.k}")
+        scratch = self.run.room(2**24, shared=True)  # of the batches that are cut before any tie is held
 
         def keep(hoods: Neighborhoods) -> list[Neighborhoods]:
             parts = []
             for rectangle, rows in hoods.split(self.k):
                 count, width = rows.shape[0], rectangle.distances.shape[1]
-                self.run.hold(
-                    count * (width - k) * PLACE_BYTES, f"the rows tied at the k-th distance (k={self.k})"
-                )
+                if ties := count * (width - k) * PLACE_BYTES:
+                    self.run.hold(ties, f"the rows tied at the k-th distance (k={self.k})", beside=scratch)
                 pieces = self.run.slices(count, 64 * width, ax.tile_bytes(rows))
                 parts += self.run.map(rectangle.part, [rows[piece] for piece in pieces])
             return parts

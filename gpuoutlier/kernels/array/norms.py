@@ -35,6 +35,12 @@ def pair_distances(a: Array, i: Array, b: Array, j: Array, norm: int, run: Run) 
 
     def measure(part: slice) -> Array:
         own = ax.floats(ax.take(a, i[part]))[:, None, :]
-        return xp.concat([lengths(ax.take(b, j[part, piece]) - own, norm) for piece in pieces], axis=1)
+
+        def to(piece: slice) -> Array:
+            differences = ax.floats(ax.take(b, j[part, piece]))
+            differences -= own
+            return lengths(differences, norm)
+
+        return xp.concat([to(piece) for piece in pieces], axis=1)
 
     return ax.join(run.map(measure, run.slices(rows, width * pair_bytes, ax.tile_bytes(a))))

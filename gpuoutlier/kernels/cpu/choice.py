@@ -27,6 +27,8 @@ FORCED: str | None = None
 """Set to "tree" or "filter", this overrules the trial. It is there to measure the trial against."""
 
 FEWEST_QUERIES, FEWEST_COLUMNS, MOST_COLUMNS = 16, 5, 2**16
+TRIAL = 1.5e6
+"""A whole job that costs less does not repay the trial."""
 USUAL_T: dict[type, float] = {np.int8: 2**-6, np.int16: 2**-13}
 
 
@@ -77,6 +79,8 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
         return _tree(least_walk)
     if not FORCED and (columns < FEWEST_COLUMNS or queries.size < FEWEST_QUERIES):
         return _tree(least_walk)
+    if not FORCED and queries.size * scan_cost(n, columns) < TRIAL:
+        return _tree(least_walk + scan_cost(n, columns))
     if run.room(wanted := 4 * n * (columns + 24), shared=True) < wanted:
         return _tree(scan_cost(n, columns))
 
@@ -90,7 +94,11 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
 
     @functools.cache
     def walking() -> Route:
-        cost = _try_tree(index, queries, k, 2 * sifting(dtypes[-1]), run)
+        for leaves in sorted({3, min(3 + queries.size // 4000, 32)}):
+            cost, hopeless = _try_tree(index, queries, k, leaves, 2 * sifting(dtypes[0]), run)
+            if hopeless > 0.95:
+                break
+        cost += hopeless * 2 * sifting(np.int16)
         return Route(np.float32, cost, patience=(4 * cost + 2 * sifting(np.int16, n)) / step_cost(columns))
 
     routes = [walking()] if not FORCED and sifting(dtypes[0]) > least_walk else []
@@ -112,16 +120,18 @@ def _tree(cost: float) -> list[Route]:
     return [Route(np.float32, cost), Route(np.float64, 2 * cost)]
 
 
-def _try_tree(index: "TreeIndex", queries: Queries, k: int, most: float, run: Run) -> float:
-    """Walk the queries of a few leaves, and give up on those that cost more than ``most``."""
-    step, count = step_cost(index.points.shape[1]), min(3 + queries.size // 4000, 32)
+def _try_tree(
+    index: "TreeIndex", queries: Queries, k: int, count: int, most: float, run: Run
+) -> tuple[float, float]:
+    """Walk the queries of a few leaves. Returns the cost, and the share given up at ``most``."""
+    step = step_cost(index.points.shape[1])
     homes = queries.home[(2 * np.arange(count) + 1) * queries.size // (2 * count)]
     leaves = np.searchsorted(index.starts, homes, "right")
     edges = np.searchsorted(queries.home, index.starts[np.stack([leaves - 1, leaves], axis=1)])
     rows = np.unique(np.concatenate([np.arange(first, min(stop, first + LEAF)) for first, stop in edges]))
     packed, effort = index.leaves(np.float32, run), Effort(patience=most / step)
     found, _, steps = walk(index.tree, packed, index.norm, queries.part(rows), k, 2 * k + 32, effort)
-    return float(100 + 5 * k + steps * step / len(rows) + most * np.mean(found.fill == 0))
+    return 100 + 5 * k + steps * step / len(rows), float(np.mean(found.fill == 0))
 
 
 def _try_filter(index: "TreeIndex", queries: Queries, k: int, dtype: type, run: Run) -> tuple[Route, float]:

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from ...run import hold_during_forks
 
@@ -53,7 +54,22 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return compile_now(*arguments)
 
     compiled._compiler.compile = announce_and_compile
+    load = compiled._cache.load_overload
+    compiled._cache.load_overload = lambda signature, context: load(signature, _ForLoading(context))
     return compiled
+
+
+class _ForLoading:
+    """Numba's context without its refresh, which imports all that a compiler needs, and SciPy too."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def refresh(self) -> None:
+        rtsys.initialize(self._context)
 
 
 @functools.cache

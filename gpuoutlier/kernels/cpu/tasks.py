@@ -17,6 +17,8 @@ def shares(items: int, nanoseconds: float, run: Run) -> list[slice]:
 
 
 def task_size(items: int, nanoseconds: float, run: Run) -> int:
+    if items * nanoseconds < 4 * SHORTEST:
+        return items + 1
     even = items * nanoseconds / (1 if run.threads == 1 else 4 * run.threads)
     return int(min(max(even, SHORTEST), LONGEST) / nanoseconds) + 1
 
