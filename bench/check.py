@@ -66,6 +66,9 @@ class Truth:
         """The largest relative error on the top row and some random ones. One over 1e-6 ends the run."""
         count = 60 // self.k if method == "lof" else 100  # one lof takes up to k^2 searches
         rows = np.append(np.argmax(scores), np.random.default_rng(0).integers(0, len(scores), count))
+        if method == "lof":  # a row that is tied with all others would take a search for each
+            self.search(self.places[rows])
+            rows = rows[[len(self.hoods[p][0]) <= 50 * self.k for p in self.places[rows]]]
         true = self.scores(method, rows)
         errors = np.abs(scores[rows] - true) / np.maximum(true, np.finfo(float).tiny)
         if not (errors.max() <= TOLERANCE and np.isfinite(scores).all()):

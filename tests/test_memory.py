@@ -73,4 +73,6 @@ def test_rows_all_equally_far_apart_are_refused_for_their_ties(engine, rows, mem
 def test_knn_of_rows_all_equally_far_apart_holds_no_ties():
     x = data.generated("lattice", 4000, 12)
     score_within(4 * MIB, x, "knn", 5, metric="chebyshev")
+    # Any five of the tied rows prove the score, so that hardly any pair need be compared.
+    assert gpuoutlier.top(x, len(x), k=5, metric="chebyshev").stats.distances < len(x) ** 2 / 4
     assert_allclose(gpuoutlier.score(np.eye(600), k=5), np.sqrt(2))

@@ -112,15 +112,15 @@ class Searcher:
             yield self._neighborhoods(ax.take(attempt.rows, done), found, twins)
         del found
         wider = attempt._replace(width=min(WIDENING * attempt.width, self.reference.distinct))
-        finer = attempt._replace(precision=attempt.precision + 1)
-        if finer.precision == len(self.plan.searches):
-            finer = wider
+        finer, precision = wider, attempt.precision + 1
+        if precision < len(self.plan.searches):
+            finer = attempt._replace(precision=precision, search=self.plan.searches[precision])
         if wider.width == attempt.width:
             wider = finer
         for again, failed in ((wider, crowded & ~proven), (finer, ~crowded & ~proven)):
             if (rows := ax.where_true(failed)).shape[0] == 0:
                 continue
-            again = again.part(rows)._replace(search=self.plan.searches[again.precision])
+            again = again.part(rows)
             if 4 * rows.shape[0] < attempt.rows.shape[0]:
                 stragglers.append(again)
                 continue

@@ -90,13 +90,13 @@ def select(keys: Array, at: int, count: int, rank: int, slack: int, scratch: Arr
 
 @inline
 def cut_back(lists: Lists, row: int, limit: float, rank: int, scratch: Array) -> None:
-    """Lower a list's limit, and drop what is not under it."""
+    """Lower a list's limit, and drop what is over it. A full list may end in ties with its limit."""
     keys, names, at, count = lists.keys, lists.names, row * lists.keys.shape[1], long(0)
     put(lists.limit, row, min(item(lists.limit, row), limit))
     under, fill = item(lists.limit, row), item(lists.fill, row)
     for i in range(0, fill, LANES):
         some = load(keys, at + i, LANES)
-        chosen = v.bits(some < under) & first_lanes(fill - i)
+        chosen = v.bits(some <= under) & first_lanes(fill - i)
         v.store_chosen(names, at + count, load(names, at + i, LANES), chosen)
         v.store_chosen(keys, at + count, some, chosen)
         count += v.count_bits(chosen)

@@ -75,7 +75,7 @@ def _walk(
                 due = _scan(leaves.values, start, rows, points.shape[1], group.values, wanting, lists, norm)
                 spent = v.where(load(group.gaps, top * LEAF, LEAF) < limits, spent + cost / asking, spent)
                 if v.bits(spent > effort.patience):
-                    v.store(lists.limit, 0, v.where(spent <= effort.patience, limits, 0))
+                    v.store(lists.limit, 0, v.where(spent <= effort.patience, limits, -1))
             while due:
                 q, due = next_query(due)
                 slack = 1 + (rank >> 4) if last else 4 + (rank >> 2)
@@ -86,7 +86,7 @@ def _walk(
         for q in range(size):
             for i in range(0, item(lists.fill, q), LANES):
                 v.store(found.names, written + i, load(lists.names, q * lists.names.shape[1] + i, LANES))
-            floor = _root(item(lists.limit, q), norm) * (1 - group.relative) - item(group.shift, q)
+            floor = _root(max(item(lists.limit, q), 0), norm) * (1 - group.relative) - item(group.shift, q)
             put(found.floor, first + q, max(floor, 0.0) / leaves.frame.scale if complete else 0.0)
             put(found.start, first + q, written)
             put(found.fill, first + q, item(lists.fill, q))
