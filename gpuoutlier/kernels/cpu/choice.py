@@ -66,6 +66,11 @@ def pair_cost(dtype: type, columns: int) -> float:
     return (0.035 + 0.0085 * words) * 16 / LANES
 
 
+def rounding_cost(rows: int, columns: int) -> float:
+    """Of setting the filter up, for all queries together."""
+    return 3e6 + rows * (20 + columns / 2)
+
+
 def measure_cost(index: "TreeIndex") -> float:
     """Of one more candidate, from its list to its exact distance."""
     return 25 + index.points[0].nbytes / 50
@@ -85,8 +90,8 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
         return _tree(scan_cost(n, columns))
 
     def sifting(dtype: type, pairs: float = n / 2 if queries.own else n) -> float:
-        rounding = 0 if index.has(dtype) else (n / queries.size) * (20 + columns / 2)
-        return pairs * pair_cost(dtype, columns) + 600 + 12 * k + rounding
+        rounding = 0 if index.has(dtype) else rounding_cost(n, columns) / queries.size
+        return pairs * pair_cost(dtype, columns) + 700 + 16 * k + rounding
 
     # 8 bits leave more candidates to measure. They are not tried if half as many again would undo them.
     saving = sifting(np.int16) - sifting(np.int8)
@@ -98,7 +103,7 @@ def choose(index: "TreeIndex", queries: Queries, k: int, run: Run) -> list[Route
             cost, hopeless = _try_tree(index, queries, k, leaves, 2 * sifting(dtypes[0]), run)
             if hopeless > 0.95:
                 break
-        cost += hopeless * 2 * sifting(np.int16)
+        cost += hopeless * sifting(np.int16, n)
         return Route(np.float32, cost, patience=(4 * cost + 2 * sifting(np.int16, n)) / step_cost(columns))
 
     routes = [walking()] if not FORCED and sifting(dtypes[0]) > least_walk else []

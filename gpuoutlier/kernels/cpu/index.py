@@ -34,6 +34,7 @@ class TreeIndex:
         self.norm, self.tree = norm, splits.grow(x, order, unit, run)
         self.points = splits.gather(x, order, unit, run)
         self.order, self.starts = order.astype(np.int64), self.tree.starts
+        self._strays = 0
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
@@ -113,10 +114,15 @@ class TreeIndex:
         run.count(launches=1, distances=distances)
         best = rerank(self.points, self.norm, queries, found, width)
         strays = np.flatnonzero(found.fill == 0) if effort.patience < np.inf else found.fill[:0]
-        for some in run.slices(len(strays), 16 * Lists.capacity(choice.STRAYS.room(width))):
+        # The tree finishes them after all, until that has cost as much as setting the filter up.
+        self._strays += len(strays)
+        few = 2 * self._strays * choice.scan_cost(*self.points.shape) < choice.rounding_cost(
+            *self.points.shape
+        )
+        rescue = route._replace(patience=np.inf) if few else choice.STRAYS
+        for some in run.slices(len(strays), 16 * Lists.capacity(rescue.room(width))) if len(strays) else ():
             rows = strays[some]
-            for field, values in zip(
-                best, self.search(choice.STRAYS, run, queries.part(rows), k, width, None), strict=True
-            ):
+            rescued = self.search(rescue, run, queries.part(rows), k, width, None)
+            for field, values in zip(best, rescued, strict=True):
                 field[rows] = values
         return best
