@@ -21,7 +21,6 @@ da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 pd = pytest.importorskip("pandas")
 
-pytestmark = pytest.mark.xdist_group("cluster")
 
 WORKER_LIMIT = 64 * MIB
 

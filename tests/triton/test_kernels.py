@@ -10,6 +10,7 @@ from gpuoutlier.kernels import EUCLIDEAN, Queries, cuda
 from gpuoutlier.kernels.cuda import check, index, launch, rows, split, sweep
 from gpuoutlier.kernels.cuda.halves import SLACK, Frame, Halves, margin
 from gpuoutlier.run import Run
+from gpuoutlier.search import cdod
 
 from .. import cases
 from .. import test_primitives as contract
@@ -247,7 +248,8 @@ def test_whole_score_calls(move, monkeypatch, case, method):
     assert_allclose(found, gpuoutlier.score(x, method, k=3, engine="array"), rtol=1e-9)
 
 
-def test_a_whole_top_call(move):
+def test_a_whole_top_call(move, monkeypatch):
+    monkeypatch.setattr(cdod, "TACTICS", cdod.TACTICS._replace(first_wave=256))  # or so few are all scored
     x = make(cases.heavy_tails, 1100)
     best, scores = gpuoutlier.top(move(x), n=5, k=2), knn_scores(x, 2)
     assert_array_equal(to_numpy(best.index), np.argsort(-scores)[:5])
