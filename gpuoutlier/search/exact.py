@@ -147,7 +147,7 @@ class Searcher:
 
     def _refuse_underflow(self, found: Shortlist, queries: Queries) -> None:
         xp, reference = ax.namespace(queries.home), self.reference
-        if xp.min(found.distances[:, 0]) < SMALLEST:
+        if xp.any(found.distances[:, 0] < SMALLEST):
             at = int(xp.argmin(found.distances[:, 0]))
             a, b = sorted(
                 int(reference.index.order[int(p)]) for p in (queries.home[at], found.indices[at, 0])

@@ -13,7 +13,7 @@ def move(monkeypatch):
     """Sends every call to the CUDA engine in the interpreter, where host arrays are device arrays."""
     from gpuoutlier import devices, run
     from gpuoutlier.kernels import cuda
-    from gpuoutlier.kernels.cuda import launch, rows
+    from gpuoutlier.kernels.cuda import launch, lists, rows
 
     from . import interpreter
 
@@ -22,5 +22,6 @@ def move(monkeypatch):
     monkeypatch.setattr(run, "usable_cpus", lambda: 1)
     # The interpreter's time goes by the operation, whatever its size. One test keeps the true sizes.
     monkeypatch.setattr(rows, "LANES", 1024)
-    monkeypatch.setattr(rows, "SHARERS", 64)
+    monkeypatch.setattr(lists, "QUERIES", 512)
+    monkeypatch.setattr(rows, "SHARERS", 32)
     return np.asarray

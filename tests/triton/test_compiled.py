@@ -10,7 +10,7 @@ import pytest
 import triton
 
 from gpuoutlier.kernels import CHEBYSHEV, EUCLIDEAN, MANHATTAN, Queries, cuda
-from gpuoutlier.kernels.cuda import filters, halves, heaps, launch, rows, split
+from gpuoutlier.kernels.cuda import filters, halves, launch, lists, rows, split
 from gpuoutlier.run import Run
 
 CAPABILITIES = (80, 90)
@@ -27,13 +27,18 @@ JOBS = [
 
 
 def launches_of(row_type, query_type, columns, norm):
-    """The launches of a small job, noted and not run. No list of pairs depends on what they write."""
+    """The launches of a small job, noted and not run. What steers the job is filled in for them."""
     made = {}
 
     def note(variant, programs, values):
         made[variant] = programs, values
-        if variant.kernel is split.split_nodes:
-            values[1][...] = np.arange(values[1].shape[1])
+        named = dict(zip(variant.kernel.arg_names, values, strict=False))
+        if variant.kernel is split.follow_keys:
+            named["keys"][...] = named["rows"]
+        elif variant.kernel is lists.seed:
+            named["limits"].view(np.float64)[...] = np.inf
+        elif variant.kernel is filters.reach_boxes:
+            named["out"][...] = -1
 
     x, every, run = np.random.default_rng(0).normal(size=(4500, columns)), np.arange(4500), Run(1)
     with mock.patch.object(launch, "execute", note):
@@ -52,7 +57,7 @@ def launches():
 
 def test_the_jobs_launch_every_kernel(launches):
     functions = {
-        f for m in (filters, halves, heaps, rows, split) for f in vars(m).values() if hasattr(f, "src")
+        f for m in (filters, halves, lists, rows, split) for f in vars(m).values() if hasattr(f, "src")
     }
     helpers = {f for f in functions for g in functions - {f} if re.search(rf"\b{f.__name__}\(", g.src)}
     assert {variant.kernel for variant in launches} == functions - helpers

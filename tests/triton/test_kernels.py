@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuoutlier
 from gpuoutlier.arrays import to_numpy
 from gpuoutlier.kernels import EUCLIDEAN, Queries, cuda
-from gpuoutlier.kernels.cuda import check, index, launch, rows, split, sweep
+from gpuoutlier.kernels.cuda import check, index, launch, lists, rows, split, sweep
 from gpuoutlier.kernels.cuda.halves import SLACK, Frame, Halves, margin
 from gpuoutlier.run import Run
 from gpuoutlier.search import cdod
@@ -82,16 +82,27 @@ def test_pair_distances(move, case, metric):
     contract.check_pair_distances(cuda, move, x[:50].astype(np.float64) * (1 + 1e-12), x, metric)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("size", "half"), [(256, 128), (129, 128), (700, 512), (4500, 4096)])
-def test_nodes_split_at_the_right_rank(move, dtype, size, half):
-    rng, most = np.random.default_rng(size), np.finfo(dtype).max
-    keys = np.array([rng.normal(size=size), rng.choice([-most, -1, -0.0, 0, most], size)], dtype)
-    order = to_numpy(split.split(move(keys), half))
-    assert_array_equal(np.sort(order), [np.arange(size)] * 2)
-    keys = np.take_along_axis(keys, order, axis=1)
-    assert (keys[:, :half] <= keys[:, [half]]).all()
-    assert (keys[:, half:] >= keys[:, [half]]).all()
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 0), (np.float64, -1e12)])
+@pytest.mark.parametrize(("n", "span"), [(512, 256), (385, 256), (700, 1024), (2500, 2048)])
+def test_nodes_are_halved_by_their_widest_column(move, dtype, offset, n, span):
+    rng = np.random.default_rng(n)
+    x, before = (rng.normal(size=(n, 11)) + offset).astype(dtype), rng.permutation(n)
+    nodes = [before[start : start + span] for start in range(0, n, span)]
+    for node, column in zip(nodes, (9, 2), strict=False):
+        x[node, column] = rng.normal(offset, 10, len(node))
+        x[node[0], column] = 1e30
+    after, axes, cuts = map(to_numpy, split.halve(move(x), move(before), 0.5, span))
+    assert_array_equal(axes, (9, 2)[: len(nodes)])
+    for number, (node, axis, cut) in enumerate(zip(nodes, axes, cuts, strict=True)):
+        found, values = after[number * span :][:span], np.sort(x[node, axis])
+        assert_array_equal(np.sort(found), np.sort(node))
+        assert_array_equal(x[found, axis], values)
+        assert cut == (values[span // 2] / 2 if len(node) > span // 2 else np.inf)
+
+
+@pytest.mark.parametrize("k", [30, 31, 32, 70])
+def test_lists_of_one_and_of_several_warps_width(move, k):
+    search_and_check(move, make(cases.gaussian, 530), k=k, part=slice(100, 140))
 
 
 def test_the_self_check_passes(move):
@@ -99,7 +110,7 @@ def test_the_self_check_passes(move):
 
 
 def test_the_self_check_notices_a_filter_that_marks_nothing(move, monkeypatch):
-    def nothing(self, groups, blocks, tiles, bits):
+    def nothing(self, groups, blocks, tiles, bits, marked):
         bits[...] = 0
 
     monkeypatch.setattr(sweep.DeviceSweep, "_filter_differences", nothing)
@@ -109,7 +120,9 @@ def test_the_self_check_notices_a_filter_that_marks_nothing(move, monkeypatch):
 def test_programs_of_their_true_size(move, monkeypatch):
     monkeypatch.setattr(rows, "LANES", 32)
     monkeypatch.setattr(rows, "SHARERS", 8)
-    x = make(widened(cases.half_precision), 560)
+    monkeypatch.setattr(lists, "QUERIES", 1)
+    monkeypatch.setattr(lists, "PROGRAMS", 1)
+    x = make(widened(cases.half_precision), 525)
     search_and_check(move, x[:520].astype(np.float32), new=x[520:] * (1 + 1e-12), k=1)
 
 
@@ -177,7 +190,6 @@ def test_some_of_the_own_rows(move, part):
 
 def test_a_list_longer_than_one_window(move, monkeypatch):
     monkeypatch.setattr(sweep, "GROWTH", 100)
-    monkeypatch.setattr(split, "LARGEST_NODE", 0)
     search_and_check(move, make(widened(cases.gaussian), 2700), k=1, part=slice(0, None, 890))
 
 

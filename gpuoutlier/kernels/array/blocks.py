@@ -26,7 +26,9 @@ class Visitor(Protocol):
     home: Array
     """For each group, some of its homes, from the first to the last."""
 
-    def reaches(self, groups: Array, columns: Array, low: Array, high: Array, nodes: Array) -> Array: ...
+    def reached(
+        self, groups: Array, nodes: Array, fan: int, columns: Array, low: Array, high: Array
+    ) -> tuple[Array, Array]: ...
 
     def visit(self, groups: Array, blocks: Array) -> None: ...
 
@@ -47,22 +49,23 @@ class BlockIndex:
         self.starts = ax.at_most(ax.arange(self.blocks + 1, x) * self.block, n)
         self.cuts: list[tuple[Array, Array]] = []
         for halvings in range((self.blocks - 1).bit_length(), 0, -1):
-            rows = self._halve(x, rows, unit, self.block << halvings, run)
+            rows, axis, cut = self._halve(x, rows, unit, self.block << halvings, run)
+            self.cuts.append((axis, cut))
         self.order = rows
         self.points = ax.take(x, rows)
         if unit != 1:
             self.points *= unit
         self.top = ((self.blocks - 1).bit_length() + 1) // 2
 
-    def _halve(self, x: Array, rows: Array, unit: float, span: int, run: Run) -> Array:
-        """Split each run of ``span`` rows by its widest column, and note where its second half starts."""
+    def _halve(self, x: Array, rows: Array, unit: float, span: int, run: Run) -> tuple[Array, Array, Array]:
+        """Sort each run of ``span`` rows by its widest column: the rows, those columns, and their cuts."""
         xp, n = ax.namespace(x), rows.shape[0]
 
         def sort(nodes: Array) -> tuple[Array, Array, Array]:
             size = nodes.shape[1]
             axis = xp.argmax(_spreads(ax.take(x, nodes[:, :: max(1, size // SAMPLE)]), unit), axis=1)
             keys = x[nodes, axis[:, None]]
-            order = self._split(keys, span // 2)
+            order = xp.argsort(keys, axis=1, stable=False)
             if size > span // 2:
                 cut = ax.floats(ax.take_in_rows(keys, order[:, span // 2 : span // 2 + 1])[:, 0]) * unit
             else:
@@ -74,12 +77,7 @@ class BlockIndex:
         parts = [whole[part, :] for part in run.slices(n // span, node_bytes, ax.tile_bytes(x))]
         parts += [rows[None, n - n % span :]] if n % span else []
         rows, axis, cut = map(ax.join, zip(*run.map(sort, parts), strict=True))
-        self.cuts.append((axis, cut))
-        return rows
-
-    def _split(self, keys: Array, half: int) -> Array:
-        """For each row of keys, an order that puts the one of rank ``half`` in its sorted place."""
-        return ax.namespace(keys).argsort(keys, axis=1, stable=False)
+        return rows, axis, cut
 
     @cached_property
     def box_columns(self) -> Array:
@@ -139,27 +137,19 @@ class BlockIndex:
             siblings = ax.arange(FAN, first)
             before, after = (home[:, None] // FAN * FAN + siblings for home in (first, last))
             groups, place = xp.nonzero(xp.concat([before < first[:, None], after > last[:, None]], axis=1))
-            sweep.visit(
-                *self._descend(sweep, groups, xp.concat([before, after], axis=1)[groups, place], level)
-            )
+            nodes = xp.concat([before, after], axis=1)[groups, place]
+            sweep.visit(*self._descend(sweep, groups, nodes, 1, level))
             first, last, level = first // FAN, last // FAN, level + 1
         return sweep.finish(complete=level == self.top)
 
-    def _descend(self, sweep: Visitor, groups: Array, nodes: Array, level: int) -> tuple[Array, Array]:
-        """The blocks under these nodes that some query of the paired group has to look into."""
-        xp = ax.namespace(nodes)
-        low, high = self.boxes[level]
-        exists = nodes < low.shape[0]
-        groups, nodes = groups[exists], nodes[exists]
+    def _descend(
+        self, sweep: Visitor, groups: Array, nodes: Array, fan: int, level: int
+    ) -> tuple[Array, Array]:
+        """The blocks under these runs of ``fan`` nodes that some query of the paired group has to look into."""
         if nodes.shape[0] == 0:
             return groups, nodes
-        near = sweep.reaches(groups, self.box_columns, low, high, nodes)
-        groups, nodes = groups[near], nodes[near]
-        if level == 0:
-            return groups, nodes
-        children = nodes[:, None] * FAN + ax.arange(FAN, nodes)
-        groups = xp.broadcast_to(groups[:, None], children.shape)
-        return self._descend(sweep, xp.reshape(groups, (-1,)), xp.reshape(children, (-1,)), level - 1)
+        groups, nodes = sweep.reached(groups, nodes, fan, self.box_columns, *self.boxes[level])
+        return self._descend(sweep, groups, nodes, FAN, level - 1) if level else (groups, nodes)
 
 
 def shrinking(search: Callable[[int, Queries, int, int, int | None], Shortlist], scratch: int) -> Search:

@@ -43,9 +43,15 @@ class Sweep:
         self.names = ax.full(self.keys.shape, 0, points)
         self.limits = ax.full((self.groups, self.size), EMPTY, points)
 
-    def reaches(self, groups: Array, columns: Array, low: Array, high: Array, nodes: Array) -> Array:
-        """For each pair of a group and a node, whether any query is within its limit of the node's box."""
-        xp = ax.namespace(low)
+    def reached(
+        self, groups: Array, nodes: Array, fan: int, columns: Array, low: Array, high: Array
+    ) -> tuple[Array, Array]:
+        """Pair each group with its run of ``fan`` boxes, and keep those within the limit of some query."""
+        xp, nodes = ax.namespace(low), nodes[:, None] * fan + ax.arange(fan, nodes)
+        exists = nodes < low.shape[0]
+        groups, nodes = xp.broadcast_to(groups[:, None], nodes.shape)[exists], nodes[exists]
+        if nodes.shape[0] == 0:
+            return groups, nodes
         members = ax.take(xp.take(self.queries.points, columns, axis=1), self.members)
         by_column = [xp.asarray(ax.floats(members[:, :, j]), copy=True) for j in range(low.shape[1])]
 
@@ -58,9 +64,9 @@ class Sweep:
             )
             return xp.any(power_by_column(gaps, self.norm) <= ax.take(self.limits, group), axis=1)
 
-        return ax.join(
-            self.run.map(test, self.run.slices(groups.shape[0], 96 * self.size, self.scratch // 2))
-        )
+        parts = self.run.slices(groups.shape[0], 96 * self.size, self.scratch // 2)
+        near = ax.join(self.run.map(test, parts))
+        return groups[near], nodes[near]
 
     def visit(self, groups: Array, blocks: Array) -> None:
         """One launch: offer each listed block to the group beside it. The groups ascend."""

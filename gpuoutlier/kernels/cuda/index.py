@@ -9,18 +9,20 @@ from ..array.blocks import BLOCK, BOX_COLUMNS, FAN, BlockIndex, Visitor, joined,
 from . import split
 from .halves import Halves
 from .reference import Reference
+from .rows import contiguous
 from .sweep import PAIR_BYTES, DeviceSweep
 
 SCRATCH = 2**33
-# A thread keeps a heap, which pays only while there are more queries than slots, or few slots.
+# A merge runs through a whole list, which pays only while there are more queries than places, or few places.
 WIDEST = 1024
 
 
 class DeviceIndex(BlockIndex):
-    def _split(self, keys: Array, half: int) -> Array:
-        if half < keys.shape[1] <= split.LARGEST_NODE:
-            return split.split(keys, half)
-        return super()._split(keys, half)
+    def __init__(self, x: Array, rows: Array, unit: float, norm: int, run: Run) -> None:
+        super().__init__(contiguous(x), contiguous(rows), unit, norm, run)
+
+    def _halve(self, x: Array, rows: Array, unit: float, span: int, run: Run) -> tuple[Array, Array, Array]:
+        return split.halve(x, rows, unit, span)
 
     @cached_property
     def reference(self) -> Reference:
@@ -31,7 +33,7 @@ class DeviceIndex(BlockIndex):
         columns, plain = self.points.shape[1], super().plan(queries, k, run)
 
         def batch(width: int) -> int:
-            row_bytes = 48 * (width + 2) + 18 * columns + 8 * min(columns, BOX_COLUMNS) + 256
+            row_bytes = 48 * (width + 2) + 18 * columns + 8 * min(columns, BOX_COLUMNS) + 384
             rows: int = run.room(queries.size * row_bytes, shared=True) // row_bytes
             return plain.batch(width) if width > max(WIDEST, rows) else rows
 
@@ -73,11 +75,15 @@ class DeviceIndex(BlockIndex):
         whole = Queries(points, ax.arange(points.shape[0], home) + start, own=True)
         return whole, first_block, slice(before, size)
 
-    def _descend(self, sweep: Visitor, groups: Array, nodes: Array, level: int) -> tuple[Array, Array]:
+    def _descend(
+        self, sweep: Visitor, groups: Array, nodes: Array, fan: int, level: int
+    ) -> tuple[Array, Array]:
         """Where the boxes exclude little, the list of pairs outgrows memory, and is visited in pieces."""
         if not isinstance(sweep, DeviceSweep) or groups.shape[0] == 0:
-            return super()._descend(sweep, groups, nodes, level)
-        *earlier, last = slices(groups.shape[0], sweep.scratch // (2 * PAIR_BYTES * FAN ** min(level, 2)))
+            return super()._descend(sweep, groups, nodes, fan, level)
+        *earlier, last = slices(
+            groups.shape[0], sweep.scratch // (2 * PAIR_BYTES * fan * FAN ** min(level, 1))
+        )
         for part in earlier:
-            sweep.visit(*super()._descend(sweep, groups[part], nodes[part], level))
-        return super()._descend(sweep, groups[last], nodes[last], level)
+            sweep.visit(*super()._descend(sweep, groups[part], nodes[part], fan, level))
+        return super()._descend(sweep, groups[last], nodes[last], fan, level)

@@ -15,7 +15,8 @@ from ...arrays import Array
 
 jit: Callable[[Callable[..., Any]], Any] = triton.jit
 
-TYPES = {"float16": "fp16", "float32": "fp32", "float64": "fp64", "int32": "i32", "int64": "i64"}
+TYPES = {np.dtype(f"f{bits // 8}"): f"fp{bits}" for bits in (16, 32, 64)}
+TYPES |= {np.dtype(f"i{bits // 8}"): f"i{bits}" for bits in (32, 64)}
 ALIGNMENT = 16
 # Triton ends every parameter list with two pointers to scratch memory, which these kernels do not use.
 SCRATCH = (np.uint64(0), np.uint64(0))
@@ -30,18 +31,26 @@ class Variant(NamedTuple):
     types: tuple[str, ...]
     constants: tuple[tuple[str, Any], ...]
     warps: int
+    registers: int | None
+    """The most that a thread may use on a Hopper card."""
     aligned: int
     """How many leading arguments are arrays that may be read 16 bytes at a time."""
 
 
 def launch(
-    kernel: Any, programs: int, *arguments: Array | float, warps: int = 1, aligned: int = 0, **constants: Any
+    kernel: Any,
+    programs: int,
+    *arguments: Array | float,
+    warps: int = 1,
+    registers: int | None = None,
+    aligned: int = 0,
+    **constants: Any,
 ) -> None:
     """Queue a kernel on the current stream. Arrays go in as pointers, and numbers in 64 bits."""
     values = tuple(_value(argument) for argument in arguments)
-    types = tuple(("" if isinstance(v, np.generic) else "*") + TYPES[v.dtype.name] for v in values)
+    types = tuple(("" if isinstance(v, np.generic) else "*") + TYPES[v.dtype] for v in values)
     if programs:
-        execute(Variant(kernel, types, tuple(constants.items()), warps, aligned), programs, values)
+        execute(Variant(kernel, types, tuple(constants.items()), warps, registers, aligned), programs, values)
 
 
 def _value(argument: Any) -> Any:
@@ -81,10 +90,11 @@ def build(variant: Variant, capability: int) -> Any:
     names = [name for name in kernel.arg_names if name not in constants]
     signature = dict(zip(names, variant.types, strict=True)) | dict.fromkeys(constants, "constexpr")
     hints = {(position,): [["tt.divisibility", ALIGNMENT]] for position in range(variant.aligned)}
+    registers = variant.registers if capability == 90 else None
     binary = triton.compile(
         triton.compiler.ASTSource(kernel, signature, constants, hints),
         target=GPUTarget("cuda", capability, 32),
-        options={"num_warps": variant.warps, "enable_fp_fusion": True},
+        options={"num_warps": variant.warps, "maxnreg": registers, "enable_fp_fusion": True},
     )
     if (
         len(parameters(binary)) != len(names) + len(SCRATCH)

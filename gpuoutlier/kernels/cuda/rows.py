@@ -54,14 +54,18 @@ def add_gap(power: tl.tensor, gap: tl.tensor, NORM: tl.constexpr) -> tl.tensor:
 def powers_between(
     a: tl.tensor, b: tl.tensor, live: tl.tensor, columns: tl.tensor, NORM: tl.constexpr, CHUNK: tl.constexpr
 ) -> tl.tensor:
-    """The float64 power between the two rows that each live lane points to."""
-    power = tl.zeros((live.shape[0], CHUNK), tl.float64)
-    for start in range(0, columns, CHUNK):
-        column = start + tl.arange(0, CHUNK)[None, :]
-        mask = live[:, None] & (column < columns)
-        ours, theirs = tl.load(a[:, None] + column, mask, 0.0), tl.load(b[:, None] + column, mask, 0.0)
+    """The float64 power between the two rows that each live place of a 2-D tensor points to.
+
+    Every pointer in ``a`` must be to a row, live or not.
+    """
+    power = tl.zeros((live.shape[0], live.shape[1], CHUNK), tl.float64)
+    for start in range(0, columns.to(tl.int32), CHUNK):
+        column = start + tl.arange(0, CHUNK)[None, None, :]
+        inside = column < columns.to(tl.int32)
+        ours = tl.load(a[:, :, None] + column, inside, 0.0)
+        theirs = tl.load(b[:, :, None] + column, live[:, :, None] & inside, 0.0)
         power = add_gap(power, ours.to(tl.float64) - theirs.to(tl.float64), NORM)
-    return tl.max(power, 1) if NORM == LARGEST else tl.sum(power, 1)
+    return tl.max(power, 2) if NORM == LARGEST else tl.sum(power, 2)
 
 
 @jit
@@ -70,6 +74,7 @@ def measure_pairs(
     width: tl.tensor, columns: tl.tensor, NORM: tl.constexpr, CHUNK: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     pair, live = lanes(size, LANES)
+    pair, live = pair[None, :], live[None, :]
     ours, theirs = tl.load(i + pair // width, live, 0), tl.load(j + pair, live, 0)
     power = powers_between(a + ours * columns, b + theirs * columns, live, columns, NORM, CHUNK)
     tl.store(out + pair, tl.sqrt(power) if NORM == SQUARES else power, live)

@@ -9,8 +9,9 @@ from ...run import Run
 from .. import Queries, Shortlist
 from ..array.blocks import BLOCK
 from ..array.norms import root
-from . import filters, halves, heaps, launch
+from . import filters, halves, launch, lists
 from .halves import Halves
+from .lists import by_warp
 from .reference import Reference
 from .rows import by_lane, chunk, contiguous
 
@@ -22,7 +23,11 @@ GROWTH = 3
 # Runs of this many groups meet the same blocks in one round, and so share them in the cache.
 BUNDLE = 16
 # A query measures about 3 k log4(n / 128) marked rows. With this many more, its filter has failed it.
-ALLOWANCE, ALLOWANCE_PER_SLOT = 8192, 64
+ALLOWANCE, ALLOWANCE_PER_SLOT = 2**18, 64
+# Marked rows wait for a merge until there is one for this many places in the list.
+PATIENCE = 4
+# Registers to a thread of the tensor-core filter, so that two programs share a multiprocessor.
+REGISTERS = 128
 # The tensor cores serve a query while its margin, times its dimension, is within this many limits.
 DOUBT = 16
 
@@ -49,46 +54,42 @@ class DeviceSweep:
         self.points, home = contiguous(queries.points), contiguous(ax.integers(queries.home))
         edges = xp.arange(self.groups)[:, None] * BLOCK + xp.arange(2) * (BLOCK - 1)
         self.home = home[xp.minimum(edges, size - 1)]
-        self.powers = xp.full((width, size), xp.inf, dtype=xp.float64)
-        self.names = xp.zeros((width, size), dtype=xp.int32)
+        self.powers = xp.full((size, width), xp.inf, dtype=xp.float64)
+        self.names = xp.zeros((size, width), dtype=xp.int32)
+        self.limits = xp.empty(size, dtype=xp.float64)
+        """Each query's farthest kept power, or minus infinity once it has given up."""
+        self.waiting, self.counts = xp.empty((size, 32), dtype=xp.int32), xp.zeros(size, dtype=xp.int32)
         self.allowances = xp.full(size, ALLOWANCE + ALLOWANCE_PER_SLOT * width, dtype=xp.int64)
         self.their_halves = their_halves
         self._box_columns: Array | None = None
 
-        # The seed: whole blocks from the home on, with enough rows to fill a heap.
+        # The seed: whole blocks from the home on, with enough rows to fill a list.
         one_block = reference.one_block
         span = n if one_block else min(n, (width // BLOCK + 1) * BLOCK)
         firsts = xp.minimum(home // BLOCK, 0 if one_block else max(0, n - width - 1) // BLOCK) * BLOCK
         selves = home if queries.own else xp.full(size, -1, dtype=xp.int64)
         rows = self.points, selves, reference.points, n, columns
-        self._heaps = *rows, self.powers, self.names, width, firsts, span
+        kept = self.powers.view(xp.int64), self.names, width, self.limits.view(xp.int64)
+        self._lists = *rows, *kept, firsts, span
         self._constants = {"NORM": reference.norm, "CHUNK": chunk(columns)}
-        by_lane(heaps.seed, size, *self._heaps, **self._constants)
+        by_warp(lists.seed, size, *self._lists, **self._constants)
         run.count(launches=1, distances=size * span)
         self.exhausted, self.seen = span == n, self.groups * -(-span // BLOCK)
 
-    @property
-    def limits(self) -> Array:
-        """Each query's farthest kept power, or minus infinity once it has given up."""
-        return self.xp.where(self.allowances > 0, self.powers[0], -self.xp.inf)
-
-    def reaches(self, groups: Array, columns: Array, low: Array, high: Array, nodes: Array) -> Array:
+    def reached(
+        self, groups: Array, nodes: Array, fan: int, columns: Array, low: Array, high: Array
+    ) -> tuple[Array, Array]:
         if self._box_columns is None:
             self._box_columns = contiguous(self.xp.take(self.points, columns, axis=1).T)
-        near = self.xp.empty(groups.shape[0], dtype=self.xp.int32)
-        pairs, boxes = map(contiguous, (groups, nodes)), map(contiguous, (low, high))
-        ours = self._box_columns, self.limits, self.size
-        by_lane(
-            filters.reach_boxes,
-            near.shape[0],
-            *pairs,
-            *ours,
-            *boxes,
-            low.shape[1],
-            near,
-            NORM=self.reference.norm,
+        codes = self.xp.empty(groups.shape[0] * fan, dtype=self.xp.int64)
+        pairs, ours = (
+            (contiguous(groups), contiguous(nodes), fan),
+            (self._box_columns, self.limits, self.size),
         )
-        return near != 0
+        boxes = contiguous(low), contiguous(high), *low.shape
+        by_lane(filters.reach_boxes, codes.shape[0], *pairs, *ours, *boxes, codes, NORM=self.reference.norm)
+        codes = codes[codes >= 0]
+        return codes >> 32, codes & 0xFFFFFFFF
 
     def visit(self, groups: Array, blocks: Array) -> None:
         """Offer each listed block to the group beside it, in rounds between which the limits fall."""
@@ -114,21 +115,26 @@ class DeviceSweep:
         xp = self.xp
         bits = xp.empty(groups.shape[0] * TILE_BYTES // 4, dtype=xp.int32)
         tiles, products = xp.arange(groups.shape[0]), 0
+        marked = xp.full(self.size, self.their_halves is not None, dtype=xp.int32)
         with np.errstate(over="ignore"):  # a limit that overflows is a true limit still
             if self.their_halves is not None:
                 tiles, products = self._filter_products(self.their_halves, groups, blocks, bits)
             if tiles.shape[0]:
-                self._filter_differences(groups, blocks, tiles, bits)
+                self._filter_differences(groups, blocks, tiles, bits, marked)
         starts = xp.searchsorted(groups, xp.arange(self.groups + 1))
-        by_lane(
-            heaps.select, self.size, *self._heaps, bits, blocks, starts, self.allowances, **self._constants
-        )
+        self._select(marked, bits.view(xp.int64), blocks, starts, min(32, 1 + self.width // PATIENCE))
         self.run.count(launches=1, distances=(products + tiles.shape[0]) * BLOCK * BLOCK)
 
-    def _filter_differences(self, groups: Array, blocks: Array, tiles: Array, bits: Array) -> None:
+    def _select(self, marked: Array, bits: Array, blocks: Array, starts: Array, enough: int) -> None:
+        state, tiles = (self.waiting, self.counts, self.allowances), (marked, bits, blocks, starts)
+        by_warp(lists.select, self.size, *self._lists, *state, *tiles, enough, **self._constants)
+
+    def _filter_differences(
+        self, groups: Array, blocks: Array, tiles: Array, bits: Array, marked: Array
+    ) -> None:
         """In float32 where the rows are, and their squares are in its range.
 
-        Each of d terms has a relative error of 3 u, and their sum adds d - 1 more. A heap's own powers
+        Each of d terms has a relative error of 3 u, and their sum adds d - 1 more. A list's own powers
         err likewise in float64. Underflow adds less than the smallest normal number to each term.
         """
         reference, (n, columns) = self.reference, self.reference.points.shape
@@ -137,7 +143,7 @@ class DeviceSweep:
         kind, queries = np.finfo(np.float32 if narrow else np.float64), 64 if narrow else 32
         limits = self.limits * (1 + 2 * (columns + 4) * float(kind.eps)) + columns * float(kind.tiny)
         ours = self._by_column, limits.astype(kind.dtype), self.size
-        arguments = groups, blocks, tiles, *ours, *reference.strided(self.run), n, columns, bits
+        arguments = groups, blocks, tiles, *ours, *reference.strided(self.run), n, columns, bits, marked
         programs = tiles.shape[0] * BLOCK // queries
         launch.launch(filters.filter_differences, programs, *arguments, NORM=reference.norm, QUERIES=queries)
 
@@ -167,7 +173,7 @@ class DeviceSweep:
         tiles = contiguous(ax.where_true(~blunt & ((mirrors < 0) | (mirrors > xp.arange(groups.shape[0])))))
         aligned, depth = (*ours, *theirs, limits, bits), halves.depth(self.points.shape[1])
         rest = groups, blocks, tiles, mirrors, self.first_block or 0, ours.values.shape[1] // depth
-        options = {"warps": 8, "aligned": len(aligned), "DEPTH": depth}
+        options = {"warps": 8, "registers": REGISTERS, "aligned": len(aligned), "DEPTH": depth}
         launch.launch(filters.filter_products, tiles.shape[0], *aligned, *rest, **options)
         return contiguous(ax.where_true(blunt)), tiles.shape[0]
 
@@ -194,8 +200,9 @@ class DeviceSweep:
         return xp.where((codes[found] == swapped) & (ours != blocks), found, -1)
 
     def finish(self, *, complete: bool) -> Shortlist:
-        xp, norm, shape = self.xp, self.reference.norm, (self.size, self.width)
+        xp, norm = self.xp, self.reference.norm
+        if not self.exhausted:  # a round without tiles, for the rows that still wait
+            none = xp.zeros(self.groups + 1, dtype=xp.int64)
+            self._select(self.counts, none, none, none, 1)
         floor = root(xp.maximum(self.limits, 0.0), norm) if complete else xp.zeros(self.size)
-        distances, indices = xp.empty(shape, dtype=xp.float64), xp.empty(shape, dtype=xp.int64)
-        by_lane(heaps.drain, self.size, self.powers, self.names, self.width, distances, indices, NORM=norm)
-        return Shortlist(distances, indices, floor)
+        return Shortlist(root(self.powers, norm), self.names, floor)
