@@ -63,8 +63,9 @@ class Run:
         need = self.held + size
         if (self.memory or need > ALWAYS_FREE) and need > self.limit:
             allowed = "memory= allows" if self.memory else "the free memory allows"
+            least = "more than" if size_text(need) == size_text(self.limit) else "at least"
             raise OverMemory(
-                f"the job needs at least {size_text(need)} to hold {what}, but {allowed} "
+                f"the job needs {least} {size_text(need)} to hold {what}, but {allowed} "
                 f"{size_text(self.limit)}; raise memory= or use a smaller k or fewer rows"
             )
 

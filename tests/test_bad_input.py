@@ -175,12 +175,12 @@ def test_a_graph_that_cannot_fit_is_refused_with_its_size():
     x = np.random.default_rng(0).random((5000, 2))
     with pytest.raises(ValueError, match=r"needs at least \d+\.\d MiB to hold the graph .* allows 8\.0 MiB"):
         gpuoutlier.Detector("lof", 1000, memory=2**23).fit(x)
-    with pytest.raises(ValueError, match=r"needs at least .* allows 16\.0 KiB.* cannot run in shards either"):
+    with pytest.raises(ValueError, match=r"needs .* allows 16\.0 KiB.* cannot run in shards either"):
         gpuoutlier.score(x, "lof", 1000, memory=2**14)
 
 
 def test_ties_that_cannot_fit_are_refused_with_their_size():
-    with pytest.raises(ValueError, match=r"needs at least \d+\.\d MiB to hold .*tie.* allows 4\.0 MiB"):
+    with pytest.raises(ValueError, match=r"needs [a-z ]+ \d+\.\d MiB to hold .*tie.* allows 4\.0 MiB"):
         gpuoutlier.score(np.eye(600, dtype=np.float32), "lof", 2, memory=2**22, engine="array")
 
 

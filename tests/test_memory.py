@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 
 import gpuoutlier
 from bench import data
-from gpuoutlier.run import MIB
+from gpuoutlier.run import MIB, Run
 
 ENGINES = ["auto", "array"]
-REFUSAL = r"needs at least ([\d.]+) ([KMG])iB"
+REFUSAL = r"needs (?:at least|more than) ([\d.]+) ([KMG])iB"
 
 
 @contextlib.contextmanager
@@ -76,3 +76,8 @@ def test_knn_of_rows_all_equally_far_apart_holds_no_ties():
     # Any five of the tied rows prove the score, so that hardly any pair need be compared.
     assert gpuoutlier.top(x, len(x), k=5, metric="chebyshev").stats.distances < len(x) ** 2 / 4
     assert_allclose(gpuoutlier.score(np.eye(600), k=5), np.sqrt(2))
+
+
+def test_a_refusal_by_a_few_bytes_does_not_name_one_size_twice_over():
+    with pytest.raises(ValueError, match=r"needs more than 1\.0 GiB to hold it, but memory= allows 1\.0 GiB"):
+        Run(1, memory=2**30).require(2**30 + 1, "it")

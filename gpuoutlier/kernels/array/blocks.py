@@ -145,7 +145,7 @@ class BlockIndex:
     def _descend(
         self, sweep: Visitor, groups: Array, nodes: Array, fan: int, level: int
     ) -> tuple[Array, Array]:
-        """The blocks under these runs of ``fan`` nodes that some query of the paired group has to look into."""
+        """The blocks under these runs of ``fan`` nodes that a query of the paired group has to look into."""
         if nodes.shape[0] == 0:
             return groups, nodes
         groups, nodes = sweep.reached(groups, nodes, fan, self.box_columns, *self.boxes[level])

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...run import Run
 from .. import EUCLIDEAN, Queries
-from .compiler import VNNI
+from .compiler import AVX512, VNNI
 from .exact import rerank
 from .filter import Aim, Sifter
 from .rounding import round_rows
@@ -62,8 +62,9 @@ def scan_cost(rows: float, columns: int) -> float:
 
 
 def pair_cost(dtype: type, columns: int) -> float:
+    """Without AVX-512's registers and masks a key costs more, and without VNNI a product does."""
     words = -(-columns // 8) * 2 * np.dtype(dtype).itemsize
-    return (0.035 + 0.0085 * words) * 16 / LANES
+    return ((0.035 if AVX512 else 0.125) + (0.0085 if VNNI else 0.012) * words) * 16 / LANES
 
 
 def rounding_cost(rows: int, columns: int) -> float:

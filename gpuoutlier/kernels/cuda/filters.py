@@ -18,8 +18,8 @@ ROWS, WORDS = tl.constexpr(BLOCK), tl.constexpr(BLOCK // 32)
 @jit
 def reach_boxes(
     size: tl.tensor, groups: tl.tensor, nodes: tl.tensor, fan: tl.tensor, by_column: tl.tensor,
-    limits: tl.tensor, count: tl.tensor, low: tl.tensor, high: tl.tensor, boxes: tl.tensor, columns: tl.tensor,
-    out: tl.tensor, NORM: tl.constexpr, LANES: tl.constexpr,
+    limits: tl.tensor, count: tl.tensor, low: tl.tensor, high: tl.tensor, boxes: tl.tensor,
+    columns: tl.tensor, out: tl.tensor, NORM: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Whether any query of each group is within its limit of the box of each of its node's ``fan`` parts.
 
@@ -117,7 +117,8 @@ def filter_products(
     makes those the 32 bits of one word, so that packing needs no other thread.
     """
     tile = tl.load(tiles + tl.program_id(0))
-    group, block, mirror = tl.load(groups + tile), tl.load(blocks + tile), tl.load(mirrors + tile)
+    group, block = tl.load(groups + tile).to(tl.int32), tl.load(blocks + tile).to(tl.int32)
+    mirror = tl.load(mirrors + tile)
     lane, word, depth = tl.arange(0, ROWS), tl.arange(0, WORDS), tl.arange(0, DEPTH)
     i, j = group * ROWS + lane, block * ROWS + lane // 2 % 4 * 32 + lane // 8 * 2 + lane % 2
     a = ours + i[:, None] * (steps * DEPTH) + depth[None, :]
@@ -128,10 +129,10 @@ def filter_products(
     key = dot * tl.load(their_scales + j)[None, :] * (-2 * tl.load(our_scales + i))[:, None]
     key = key + tl.load(their_squares + j)[None, :] + tl.load(our_squares + i)[:, None]
     marks = packed(key <= tl.load(limits + i)[:, None])
-    tl.store(bits + (tile * ROWS + lane[:, None]) * WORDS + word[None, :], marks)
+    tl.store(bits + tile * ROWS * WORDS + (lane[:, None] * WORDS + word[None, :]), marks)
     if mirror >= 0:
         back = packed(key <= tl.load(limits + j - first_block * ROWS)[None, :])
         back = transposed(tl.reshape(tl.trans(back), (WORDS * WORDS, 32)))
         square = tl.arange(0, WORDS * WORDS)[:, None]
         query = square // WORDS * 32 + tl.arange(0, 32)[None, :]
-        tl.store(bits + (mirror * ROWS + query) * WORDS + square % WORDS, back)
+        tl.store(bits + mirror * ROWS * WORDS + (query * WORDS + square % WORDS), back)

@@ -22,6 +22,8 @@ ALIGNMENT = 16
 SCRATCH = (np.uint64(0), np.uint64(0))
 # A kernel that needs more shared memory than this has to ask for it.
 PLAIN_SHARED_BYTES = 48 * 1024
+# Told of no limit, the assembler spills a little on older cards to fit more programs on them.
+ALL_REGISTERS = 255
 
 
 class Variant(NamedTuple):
@@ -90,7 +92,7 @@ def build(variant: Variant, capability: int) -> Any:
     names = [name for name in kernel.arg_names if name not in constants]
     signature = dict(zip(names, variant.types, strict=True)) | dict.fromkeys(constants, "constexpr")
     hints = {(position,): [["tt.divisibility", ALIGNMENT]] for position in range(variant.aligned)}
-    registers = variant.registers if capability == 90 else None
+    registers = variant.registers if capability == 90 else ALL_REGISTERS
     binary = triton.compile(
         triton.compiler.ASTSource(kernel, signature, constants, hints),
         target=GPUTarget("cuda", capability, 32),

@@ -40,6 +40,12 @@ def take_turn(size: tl.tensor, turns: tl.tensor, turn: tl.tensor, QUERIES: tl.co
 
 
 @jit
+def known(columns: tl.tensor, FEW: tl.constexpr) -> tl.tensor:
+    """Few columns are a constant, so that the loop over them goes. FEW is 0 if there are many."""
+    return tl.full((), FEW, tl.int64) if FEW else columns
+
+
+@jit
 def any_of(flags: tl.tensor) -> tl.tensor:
     return tl.max(tl.max(flags.to(tl.int32), 1), 0) > 0
 
@@ -63,7 +69,7 @@ def offer(
     columns: tl.tensor, powers: tl.tensor, names: tl.tensor, width: tl.tensor,
     NORM: tl.constexpr, CHUNK: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Measure the wanted rows, merge them into the lists at ``powers`` and ``names``, and return the limits."""
+    """Measure the wanted rows, merge them into these lists, and return the new limits."""
     power = powers_between(ours, points + rows * columns, wanted, columns, NORM, CHUNK)
     wanted &= power.to(tl.int64, bitcast=True) < limit
     changes = tl.max(wanted.to(tl.int32), 1, keep_dims=True) > 0
@@ -93,9 +99,11 @@ def offer(
 def seed(
     size: tl.tensor, turns: tl.tensor, queries: tl.tensor, selves: tl.tensor, points: tl.tensor, n: tl.tensor,
     columns: tl.tensor, powers: tl.tensor, names: tl.tensor, width: tl.tensor, limits: tl.tensor,
-    firsts: tl.tensor, span: tl.tensor, NORM: tl.constexpr, CHUNK: tl.constexpr, QUERIES: tl.constexpr,
+    firsts: tl.tensor, span: tl.tensor,
+    NORM: tl.constexpr, CHUNK: tl.constexpr, FEW: tl.constexpr, QUERIES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Offer each query the ``span`` rows from its own first one on, which gives it a limit."""
+    columns = known(columns, FEW)
     for turn in range(turns):
         query, live, lane = take_turn(size, turns, turn, QUERIES)
         itself, first = tl.load(selves + query, live, 0), tl.load(firsts + query, live, 0)
@@ -103,8 +111,9 @@ def seed(
         for start in range(0, span, 32):
             rows = first + start + lane
             limit = offer(
-                rows.to(tl.int32), live & (rows < n) & (rows != itself), lane, limit, queries + query * columns,
-                points, columns, powers + query * width, names + query * width, width, NORM, CHUNK,
+                rows.to(tl.int32), live & (rows < n) & (rows != itself), lane, limit,
+                queries + query * columns, points, columns,
+                powers + query * width, names + query * width, width, NORM, CHUNK,
             )  # fmt: skip
         tl.store(limits + query, limit, live)
 
@@ -140,7 +149,7 @@ def select(
     columns: tl.tensor, powers: tl.tensor, names: tl.tensor, width: tl.tensor, limits: tl.tensor,
     firsts: tl.tensor, span: tl.tensor, waiting: tl.tensor, counts: tl.tensor, allowances: tl.tensor,
     marked: tl.tensor, bits: tl.tensor, blocks: tl.tensor, starts: tl.tensor, enough: tl.tensor,
-    NORM: tl.constexpr, CHUNK: tl.constexpr, QUERIES: tl.constexpr,
+    NORM: tl.constexpr, CHUNK: tl.constexpr, FEW: tl.constexpr, QUERIES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Offer each ``marked`` query the rows that the filter marked for it, apart from those of its seed.
 
@@ -149,6 +158,7 @@ def select(
     A query that has used up its allowance of rows gives up, with a limit of minus infinity. It is one that
     the filter cannot serve, and a single warp would take seconds over all the rows.
     """
+    columns = known(columns, FEW)
     for turn in range(turns):
         query, live, lane = take_turn(size, turns, turn, QUERIES)
         live &= tl.load(marked + query, live, 0) != 0

@@ -13,7 +13,7 @@ from . import filters, halves, launch, lists
 from .halves import Halves
 from .lists import by_warp
 from .reference import Reference
-from .rows import by_lane, chunk, contiguous
+from .rows import FEW_COLUMNS, by_lane, chunk, contiguous
 
 # Half of the scratch is for a list of pairs and its sorting, and half for the tiles of one round.
 PAIR_BYTES = 96
@@ -71,7 +71,8 @@ class DeviceSweep:
         rows = self.points, selves, reference.points, n, columns
         kept = self.powers.view(xp.int64), self.names, width, self.limits.view(xp.int64)
         self._lists = *rows, *kept, firsts, span
-        self._constants = {"NORM": reference.norm, "CHUNK": chunk(columns)}
+        few = columns if columns <= FEW_COLUMNS else 0
+        self._constants = {"NORM": reference.norm, "CHUNK": chunk(columns), "FEW": few}
         by_warp(lists.seed, size, *self._lists, **self._constants)
         run.count(launches=1, distances=size * span)
         self.exhausted, self.seen = span == n, self.groups * -(-span // BLOCK)
