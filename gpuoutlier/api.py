@@ -1,10 +1,10 @@
 """The functions that users call."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import inputs, job
-from .caching import cached_property
 from .call import Call
 from .inputs import Table
 from .job import Settings, Space

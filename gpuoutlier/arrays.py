@@ -5,14 +5,14 @@ Each function has a version in the standard alone, and delegates where a library
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import array_api_compat as compat
 import array_api_extra as xpx
 import numpy as np
 
-Array: TypeAlias = Any
-Namespace: TypeAlias = Any
+type Array = Any
+type Namespace = Any
 
 
 def namespace(x: Array) -> Namespace:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import arrays as ax
 from . import job
@@ -14,8 +14,6 @@ from .search.graph import Graph
 
 if TYPE_CHECKING:
     from .shards.graph import ShardedGraph
-
-T = TypeVar("T")
 
 
 class Call(NamedTuple):
@@ -31,7 +29,7 @@ class Call(NamedTuple):
     listed: bool = False
     """Whether the graph itself is."""
 
-    def answer(
+    def answer[T](
         self, in_memory: Callable[[Graph, Space, Table], T], in_shards: Callable[["ShardedGraph"], T]
     ) -> T:
         """On the client's workers, or else in one piece of memory if that is enough, or else in shards."""

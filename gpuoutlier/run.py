@@ -9,13 +9,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
-
-from .caching import cached_property
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any
 
 MIB = 2**20
 # A job this small never asks the system what is free: the question would take a tenth of its time.
@@ -102,7 +98,7 @@ class Run:
         finally:
             self._team = None
 
-    def map(self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         """Apply ``function`` to the items on this run's threads, under a progress bar if labelled.
 
         A map inside a task runs on that task's thread. Ctrl-C or an error stops the other threads
@@ -144,7 +140,7 @@ class Run:
                 raise
         return results
 
-    def each(self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
+    def each[T, R](self, function: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         """Apply ``function`` to the items in order, and give up if the task around it is stopped."""
         if label is None:
             return [_unless_stopped(function, item) for item in items]
@@ -205,7 +201,7 @@ def check_stopped() -> None:
         raise CancelledError
 
 
-def _unless_stopped(function: Callable[[T], R], item: T) -> R:
+def _unless_stopped[T, R](function: Callable[[T], R], item: T) -> R:
     check_stopped()
     return function(item)
 

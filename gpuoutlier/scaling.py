@@ -7,7 +7,7 @@ order statistics and integer sums, which no order of the rows, cut into blocks o
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from . import arrays as ax
 from .arrays import Array
@@ -17,7 +17,7 @@ SCALES = ("standard", "minmax", "robust")
 # A sum is kept as two integers of 30 binary places each, which leaves room for 2^33 rows.
 LIMB = 2.0**30
 
-Fold: TypeAlias = Callable[[Callable[[Array], Array], Callable[[Array, Array], Array]], Array]
+type Fold = Callable[[Callable[[Array], Array], Callable[[Array, Array], Array]], Array]
 """``fold(measure, combine)`` measures blocks that hold each row once, and combines them in any order."""
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from ..tables import selection, source
 from ..tables.layout import Reading
 from ..tables.selection import Selection, Wishes
 from .app import Options
-
-T = TypeVar("T")
 
 METHOD_OPTIONS = ("radius", "bandwidth", "extent", "regions")
 SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
@@ -43,7 +41,7 @@ class Task:
             if not self.options.quiet:
                 print(text.printable(note), file=sys.stderr)
 
-    def call(self, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """Call the library on the complete rows. Its refusals are put in the terms of the files."""
         try:
             return function(self.data.values, *arguments, **self.shared, **keywords)

@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from ..search.dataset import NewRows
 from ..search.graph import Graph
 from . import edges as edge_lists
 from .edges import Edges
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(eq=False)
@@ -53,7 +51,7 @@ class Fitted:
         )
 
     @classmethod
-    def fit(
+    def fit[T](
         cls,
         table: Table,
         settings: Settings,
@@ -84,7 +82,7 @@ class Fitted:
     def score(self, graph: Graph) -> Array:
         return METHODS[self.method].score(graph, **self.options)
 
-    def search(self, table: Table, measure: Callable[[Graph], T], k: int | None = None) -> T:
+    def search[T](self, table: Table, measure: Callable[[Graph], T], k: int | None = None) -> T:
         """Apply ``measure`` to the graph from new rows to the fitted ones. Threads may call this at once."""
         return _search(*self.prepare(table.values.shape[0]), table, measure, k or self.k)
 
@@ -133,7 +131,7 @@ def _own_copy(table: Table, run: Run) -> Array:
     return rows
 
 
-def _search(space: Space, fitted: Graph, table: Table, measure: Callable[[Graph], T], k: int) -> T:
+def _search[T](space: Space, fitted: Graph, table: Table, measure: Callable[[Graph], T], k: int) -> T:
     with space.running() as run:
         points, magnitude = space.points(*space.floats(table, run), table.name, run)
         return measure(Graph(NewRows(points, magnitude, fitted.rows.reference, run), k, run, fitted))

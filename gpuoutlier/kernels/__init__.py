@@ -6,7 +6,7 @@ search above decides whether a shortlist proves anything, and asks again if it d
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from ..arrays import Array, take
 from ..run import Run
@@ -48,7 +48,7 @@ class Shortlist(NamedTuple):
     """No row that is left out is nearer than this. Infinity means that none is left out."""
 
 
-Search: TypeAlias = Callable[[Queries, int, int, int | None], Shortlist]
+type Search = Callable[[Queries, int, int, int | None], Shortlist]
 """``search(queries, k, width, budget)`` aims to list the k nearest rows and their ties.
 
 With a budget it looks at about that many rows for each query, the promising ones first.

@@ -1,10 +1,10 @@
 """Rows made ready for the search: distinct, counted, and in the order of an index."""
 
 import math
+from functools import cached_property
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..caching import cached_property
 from ..kernels import Engine, Index, Queries
 from ..metrics import Metric
 from ..run import Run

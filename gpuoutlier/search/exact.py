@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .. import arrays as ax
 from ..arrays import Array
@@ -10,8 +10,6 @@ from ..kernels import TIE, Queries, Search, Shortlist
 from ..run import Run, slices
 from .dataset import SMALLEST, Dataset
 from .neighborhoods import Neighborhoods
-
-T = TypeVar("T")
 
 WIDENING = 4
 PLACE_BYTES = 17  # a distance, an index, and whether the place is inside
@@ -55,7 +53,7 @@ class Searcher:
         self.width = min(self.rank + max(4, self.rank // 2), reference.distinct) if ties else self.rank
         self.plan = reference.index.plan(queries, self.rank, run)
 
-    def map(self, function: Callable[[Neighborhoods], T], rows: Array | None = None) -> list[T]:
+    def map[T](self, function: Callable[[Neighborhoods], T], rows: Array | None = None) -> list[T]:
         """Apply ``function`` to the proven neighbourhoods of all queries, or of these ascending ones."""
 
         def settle(attempt: Attempt) -> list[T]:
@@ -70,7 +68,7 @@ class Searcher:
             attempts = list(_merged(stragglers))
         return results
 
-    def glance(self, function: Callable[[Neighborhoods, Array], T], rows: Array, budget: int) -> list[T]:
+    def glance[T](self, function: Callable[[Neighborhoods, Array], T], rows: Array, budget: int) -> list[T]:
         """Apply ``function`` to the best that ``budget`` distances a query find, and to which are proven."""
 
         def look(attempt: Attempt) -> T:

@@ -1,11 +1,11 @@
 """The neighbour graph that the methods read."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..caching import cached_property
 from ..run import Run
 from .dataset import Dataset, NewRows
 from .exact import PLACE_BYTES, Searcher

@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from typing import NamedTuple
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..caching import cached_property
 from ..kernels.sieve import HasSieve, Sieve
 from . import ranking
 from .balls import Balls
@@ -15,7 +15,7 @@ from .exact import Searcher
 from .graph import Graph
 from .neighborhoods import Neighborhoods
 
-Score: TypeAlias = Callable[[Neighborhoods], Array]
+type Score = Callable[[Neighborhoods], Array]
 
 BUDGET_GROWTH = 4
 

@@ -1,11 +1,11 @@
 """Neighbourhoods as a method sees them. The tie rule and the copies' vote live here."""
 
 import dataclasses
+from functools import cached_property
 from typing import NamedTuple
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..caching import cached_property
 from ..kernels import TIE
 from .dataset import Dataset
 

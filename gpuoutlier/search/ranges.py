@@ -6,7 +6,7 @@ excludes more boxes, and what is left is compared in tiles.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .. import arrays as ax
 from ..arrays import Array
@@ -15,8 +15,6 @@ from ..kernels.array.norms import lengths
 from ..run import Run, slices
 from .dataset import Dataset
 from .neighborhoods import Links
-
-T = TypeVar("T")
 
 # The most rows in a leaf, and the most boxes in a box of the next level.
 FAN = 32
@@ -104,7 +102,7 @@ class Ranges:
         none = Links(ax.arange(0, self.limits), ax.arange(0, self.limits), self.limits[:0])
         return Links(*map(ax.join, zip(*found, strict=True))) if found else none
 
-    def _map(self, function: Callable[[Tile], T], queries: Queries, run: Run, *, enclose: bool) -> list[T]:
+    def _map[T](self, function: Callable[[Tile], T], queries: Queries, run: Run, *, enclose: bool) -> list[T]:
         """Apply ``function`` to tiles that cover the queries in order."""
         points = queries.points
         # Under this many pairs, a tile costs less than the calls that would split it.

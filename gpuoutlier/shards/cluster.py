@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from ..arrays import Array
 from ..job import Settings
 from ..run import MIB, Run, check_stopped, slices
 from .pool import Handle, Work, join
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Dask starts to spill at 60% of a worker's limit, and the interpreter and its libraries need room too.
 SHARE_OF_LIMIT = 0.4
@@ -101,7 +98,7 @@ class ClusterPool:
             self.wait(piece)
         return lambda i: pieces.pop(i)
 
-    def map(self, step: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
+    def map[T, R](self, step: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         self._lane, self._turns = threading.local(), itertools.count()
         return self._run.map(step, items, label)
 

@@ -1,14 +1,14 @@
 """A batch's neighbourhoods, and the `Graph` that a method sees of them."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import arrays as ax
 from ..arrays import Array
-from ..caching import cached_property
 from ..kernels import array as array_engine
 from ..run import Run
 from ..search import listing
@@ -18,9 +18,9 @@ from .nearest import Nearest
 from .pool import Work
 from .search import SHARE, Batch
 
-Statistic: TypeAlias = tuple[Any, ...]
+type Statistic = tuple[Any, ...]
 """A function from a graph to a value for each distinct row or to one float, and then its options."""
-Known: TypeAlias = dict[Hashable, Array]
+type Known = dict[Hashable, Array]
 """Some statistics, and under `COUNTS` how many rows each distinct one stands for if any has copies."""
 
 COUNTS = "counts"

@@ -15,7 +15,7 @@ import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,10 +27,7 @@ from ..job import Settings, Space
 from ..run import OverMemory, Run, free_host_memory, size_text
 from ..scaling import Scaling
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-Handle: TypeAlias = Any
+type Handle = Any
 """A value that may be elsewhere, or not computed yet."""
 
 ALIGNMENT = 64
@@ -86,7 +83,7 @@ class Pool(Protocol):
     ) -> Callable[[int], Handle]:
         """Cut a kept value at ``edges`` with ``task``, and give each piece that is not empty, once."""
 
-    def map(self, step: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
+    def map[T, R](self, step: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         """Take a step, which submits tasks, for each item."""
 
     def reserve(self, size: int) -> None:
@@ -130,7 +127,7 @@ class LocalPool:
     ) -> Callable[[int], Handle]:
         return lambda i: task(handle.load(), slice(edges[i], edges[i + 1]))
 
-    def map(self, step: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
+    def map[T, R](self, step: Callable[[T], R], items: Sequence[T], label: str | None = None) -> list[R]:
         return self._run.each(step, items, label)
 
     def reserve(self, size: int) -> None:

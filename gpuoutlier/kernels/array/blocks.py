@@ -4,11 +4,11 @@ Nothing here loops over rows or blocks, so the same steps suit a GPU.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 from ... import arrays as ax
 from ...arrays import Array
-from ...caching import cached_property
 from ...run import MIB, Run, slices
 from .. import EUCLIDEAN, Plan, Queries, Search, Shortlist
 from .sweep import Sweep

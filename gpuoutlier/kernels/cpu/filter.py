@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .rounding import PANEL, ROWS, TILE, Rounded, panels, round_rows
 from .tasks import aligned, constant
 from .tiles import STAGE, Goal, Side
 
-Span: TypeAlias = tuple[int, int]
+type Span = tuple[int, int]
 
 GROUP = 4096
 SCOUTED = 60_000

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from .rounding import ROWS, TILE
 from .sieve import TreeSieve
 from .tasks import task_size
 from .walk import Effort, walk
-
-T = TypeVar("T")
 
 
 class TreeIndex:
@@ -47,7 +45,7 @@ class TreeIndex:
     def locate(self, points: Array) -> Array:
         return splits.locate(self.tree, points)
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
             if key not in self._made:
                 self._made[key] = make()

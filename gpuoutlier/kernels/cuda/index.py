@@ -1,8 +1,9 @@
 """The block index on a GPU, and its plan."""
 
+from functools import cached_property
+
 from ... import arrays as ax
 from ...arrays import Array
-from ...caching import cached_property
 from ...run import Run, slices
 from .. import Plan, Queries, Search, Shortlist
 from ..array.blocks import BLOCK, BOX_COLUMNS, FAN, BlockIndex, Visitor, joined, shrinking

@@ -1,8 +1,9 @@
 """The rows of an index in the forms that the filters read."""
 
+from functools import cached_property
+
 from ... import arrays as ax
 from ...arrays import Array
-from ...caching import cached_property
 from ...run import Run
 from .. import EUCLIDEAN
 from . import halves

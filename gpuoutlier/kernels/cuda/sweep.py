@@ -1,10 +1,11 @@
 """A batch of queries on the GPU, from its seeds through lists of block pairs to its shortlists."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ... import arrays as ax
 from ...arrays import Array
-from ...caching import cached_property
 from ...run import Run
 from .. import Queries, Shortlist
 from ..array.blocks import BLOCK
