@@ -4,11 +4,11 @@ import argparse
 import os
 import sys
 
-import faiss
 from threadpoolctl import threadpool_info
 
 from . import FLAGS, HASWELL, data, grid
 from .grid import Cell
+from .peers import faiss
 
 TARGET = 2
 AVX2_ONLY = {

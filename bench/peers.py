@@ -5,10 +5,10 @@ Converting the data is not counted against it.
 """
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import faiss
 import numpy as np
 import scipy.spatial
 from pykdtree.kdtree import KDTree
@@ -21,6 +21,11 @@ from . import measure
 from .measure import Timing
 
 Query = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+
+# On its first search scikit-learn notes the BLAS libraries that are loaded, and resets their threads in every
+# later one. With FAISS's among them that makes it many times slower, so it has to search before FAISS loads.
+NearestNeighbors(n_neighbors=1, algorithm="brute").fit(np.eye(2)).kneighbors()
+faiss = importlib.import_module("faiss")
 
 # Tiles that stay in the cache suit FAISS better than its default. It multiplies matrices for a sample of
 # the queries too, as it would for all of them.
